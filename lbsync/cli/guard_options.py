@@ -6,7 +6,6 @@ from lbsync.cli import values
 from lbsync.cli.options import Decorator, option
 
 ignore_option = option(
-    "--ignore-target-pool",
     "--ignore-load-balancer",
     "ignored",
     multiple=True,

@@ -38,8 +38,6 @@ class GroupMembers:
     """It is a managed instance group, which a VM leaves only by being deleted."""
     error: Problem | None = None
     """Why it could not be read."""
-    forbidden: bool = False
-    """The error is a lack of permission."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -29,14 +29,10 @@ class BackendView:
     """Each says that some entry of the list could not be read at all."""
     error: Problem | None = None
     """Why they could not be listed."""
-    forbidden: bool = False
-    """The error is a lack of permission."""
     rules: Sequence[ForwardingRule] = ()
     """Read only where a controller's backend service does not itself say whose it is."""
     rules_error: Problem | None = None
     """Why the rules could not be read. No backend service is then taken for an orphan."""
-    rules_forbidden: bool = False
-    """That error is a lack of permission."""
     cluster_hashes: frozenset[str] = frozenset()
     """What ingress-gce's names for this cluster hold. Empty when that is not known."""
     groups: Mapping[BackendGroup, GroupMembers] = field(default_factory=dict)
@@ -45,9 +41,7 @@ class BackendView:
         return replace(self, groups=groups)
 
     def gaps(self) -> Sequence[Problem]:
-        """A forbidden list is none: a role that was made for target pools alone must keep working."""
-        failures = ((self.error, self.forbidden), (self.rules_error, self.rules_forbidden))
-        return [*(error for error, forbidden in failures if error and not forbidden), *self.malformed]
+        return [*filter(None, (self.error, self.rules_error)), *self.malformed]
 
     def relevant(self, owners: Owners) -> list[BackendService]:
         """All but those that ingress-gce made for another cluster, which never hold a node of this one."""
@@ -87,7 +81,6 @@ class BackendView:
 
     def _load_balancer(self, service: BackendService) -> LoadBalancer:
         read = {group: self.groups[group] for group in service.groups if group in self.groups}
-        failed = [each for each in read.values() if each.error]
         uses_negs = any(group.is_neg for group in service.groups)
         backends = Backends(
             internal=service.internal,
@@ -96,15 +89,14 @@ class BackendView:
             draining_timeout=max((self._timeouts[group] for group in service.groups), default=0),
             draining=NO_MEMBERS.union(*(each.draining for each in read.values())),
             in_managed_groups=NO_MEMBERS.union(*(each.vms for each in read.values() if each.managed)),
-            error=next((each.error for each in sorted(failed, key=lambda each: each.forbidden)), None),
-            forbidden=any(each.forbidden for each in failed),
+            error=next((each.error for each in read.values() if each.error), None),
         )
         return LoadBalancer(
             LoadBalancerKind.NEG if uses_negs else LoadBalancerKind.INSTANCE_GROUP,
             service.name,
             NO_MEMBERS.union(*(each.vms for each in read.values())),
-            complete=not service.malformed and all(each.forbidden for each in failed),
-            partial=len(read) < len(set(service.groups)) or backends.forbidden,
+            complete=not (service.malformed or backends.error),
+            partial=len(read) < len(set(service.groups)),
             backends=backends,
         )
 

@@ -35,8 +35,6 @@ class Backends:
     """The members that only their deletion takes out."""
     error: Problem | None = None
     """Why one of its groups could not be read."""
-    forbidden: bool = False
-    """Some group was not read for lack of a permission."""
 
     @property
     def follows_nodes(self) -> bool:
@@ -57,7 +55,7 @@ class LoadBalancer:
     complete: bool = True
     """False when reading it failed in part, so that `members` may be short."""
     partial: bool = False
-    """Some of its groups were left unread, because they could not matter or are forbidden."""
+    """Some of its groups were left unread, because they could not matter."""
     backends: Backends | None = None
     """None for a target pool."""
     changing: bool = False
@@ -77,11 +75,6 @@ class LoadBalancer:
     @property
     def internal(self) -> bool:
         return bool(self.backends and self.backends.internal)
-
-    @property
-    def unchecked(self) -> bool:
-        """Whether the account may not read its members."""
-        return bool(self.backends and self.backends.forbidden)
 
     @property
     def noun(self) -> str:

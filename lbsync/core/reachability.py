@@ -11,7 +11,7 @@ class Reachability(enum.StrEnum):
     """The one state of a LoadBalancer Service, worst first."""
 
     DOWN = "down"
-    """Its load balancer has no living member, or its target pool is gone."""
+    """Its load balancer has no living member, or is gone."""
     UNREACHABLE = "unreachable"
     """It is `Local` and has ready endpoints, but none on a living member."""
     UNKNOWN = "unknown"

@@ -83,10 +83,6 @@ async def iam(setup: Setup, known: Known) -> AsyncIterator[Check]:
         lacks = f"Lacks {summarize_names(missing, len(missing))}."
         if not missing:
             yield Check(name, CheckStatus.OK, f"Holds all {count(len(needed), 'permission')}.")
-        elif permissions.BACKEND_READER.issuperset(missing):
-            remedy = f"Load balancers on backend services go unchecked without these. Grant them to {whom}:"
-            grant = _grant(project, role, needed, pod or _GCLOUD_USER)
-            yield Check(name, CheckStatus.WARNING, lacks, remedy, grant, missing)
         elif pod and needed is permissions.ORPHAN_DELETER:
             yield Check(name, severity, lacks, f"{use} needs this role. Keep it for people.", (), missing)
         else:

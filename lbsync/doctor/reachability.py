@@ -28,13 +28,10 @@ async def services(setup: Setup, known: Known) -> AsyncIterator[Check]:
         yield _check(REACHABLE, status, outage)
     for doubt in doubts:
         yield _check(REACHABLE, CheckStatus.NOT_CHECKED, doubt)
-    if not (failing or doubts):
-        if unchecked := snapshot.unchecked_warning():
-            yield Check(REACHABLE, CheckStatus.NOT_CHECKED, unchecked.cause, unchecked.remedy)
-        else:
-            number = count(len(snapshot.reachability), "Service")
-            summary = f"Of {number} with a load balancer, none is down or unreachable."
-            yield Check(REACHABLE, CheckStatus.OK, summary)
+    if not (failing or doubts or snapshot.backends.gaps()):
+        number = count(len(snapshot.reachability), "Service")
+        summary = f"Of {number} with a load balancer, none is down or unreachable."
+        yield Check(REACHABLE, CheckStatus.OK, summary)
     if summaries := summarize_services(snapshot):
         tally = Counter((it.kind, it.state) for it in summaries)
         summary = "; ".join(f"{kind}: {number:,} {state}" for (kind, state), number in sorted(tally.items()))
@@ -43,8 +40,7 @@ async def services(setup: Setup, known: Known) -> AsyncIterator[Check]:
             "services.kinds", CheckStatus.OK, f"By kind of load balancer, {summary}.", subjects=subjects
         )
     for finding in backend_findings(snapshot):
-        status = CheckStatus.NOT_CHECKED if finding.code == "not_checked" else CheckStatus.WARNING
-        yield _check("services.backend-services", status, finding)
+        yield _check("services.backend-services", CheckStatus.NOT_CHECKED, finding)
     for hidden in findings.hidden_nodes(snapshot):
         yield _check("nodes.hidden", CheckStatus.WARNING, hidden)
 

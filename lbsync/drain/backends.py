@@ -48,6 +48,7 @@ class BackendWatch:
         self._vms, self._zones = vms, frozenset(vm.zone for vm in vms)
         if view.listed is None or view.listed or _any_expected(snapshot):
             await self.reader.load(snapshot.owners, zones=self._zones)
+            self.reader.raise_if_denied()
             await self._read_room(self.reader.view.groups)
         self.note_labels(self.snapshot())
         self._note_read()
@@ -65,8 +66,7 @@ class BackendWatch:
     async def follow(self, vms: Members, *, lacks_room: bool) -> None:
         """Reads again whatever is waited for, if that is due. `vms` are all those of the drain."""
         self._vms, view, due = vms, self.reader.view, clock.now() >= self._poll_at
-        failed = view.error and not view.forbidden
-        if self._zones is None or any(vm.zone not in self._zones for vm in vms) or (due and failed):
+        if self._zones is None or any(vm.zone not in self._zones for vm in vms) or (due and view.error):
             await self.load(vms)
         elif due and (lacks_room or any(self._listing(self.snapshot()))):
             await self.reader.poll(self._out)
@@ -104,7 +104,7 @@ class BackendWatch:
         needs no more than to be attached in a remaining zone.
         """
         view, zones = self.reader.view, {vm.zone for vm in staying}
-        if view.error and not view.forbidden:
+        if view.error:
             expected = (it for it in snapshot.balanced.values() if it.on_backend_service)
             return [Wait(Cause.BACKEND_ROOM, service.key, view.error.cause) for service in expected]
         waits = []
@@ -113,7 +113,7 @@ class BackendWatch:
                 continue
             groups = [group for group in each.backends.groups if group.zone in zones]
             read = [self._room[group] for group in groups if group in self._room]
-            joined = any(it.forbidden or not staying.isdisjoint(it.vms) for it in read)
+            joined = any(not staying.isdisjoint(it.vms) for it in read)
             if not (joined or any(group.is_neg for group in groups)):
                 error = next((it.error.cause for it in read if it.error), "")
                 waits.append(Wait(Cause.BACKEND_ROOM, each.label, error))
@@ -126,7 +126,7 @@ class BackendWatch:
 
     def needs_flip(self, snapshot: Snapshot) -> bool:
         """Whether an instance group still has an excluded VM, or may have, for all that can be read."""
-        if snapshot.unchecked or self.reader.view.error:
+        if self.reader.view.error:
             return _any_expected(snapshot)
         return any(each.kind is LoadBalancerKind.INSTANCE_GROUP for each in self._listing(snapshot))
 
@@ -166,7 +166,7 @@ class BackendWatch:
         found = [
             it for it in self._on_instance_groups(snapshot) if it.backends and it.backends.draining_timeout
         ]
-        if not found or not all(each.complete and not each.unchecked for each in found):
+        if not found or not all(each.complete for each in found):
             return
         held = NO_MEMBERS.union(*(each.members & self._out for each in found))
         self._held |= held

@@ -6,7 +6,7 @@ from collections.abc import Collection, Mapping
 import msgspec
 
 from lbsync.core.model import Node
-from lbsync.kube import errors, marks
+from lbsync.kube import marks
 from lbsync.kube.client import Kube
 from lbsync.kube.deployments import Deployment, list_deployments
 from lbsync.kube.placement import Host, node_labels
@@ -22,8 +22,6 @@ class Constraints:
 
     def __init__(self, kube: Kube) -> None:
         self.claims: dict[str, VolumeClaim] = {}
-        self.claims_error: errors.Forbidden | None = None
-        """Why volumes are not taken into account."""
         self.deployments: dict[Workload, Deployment] = {}
         self._kube = kube
         self._labels: dict[str, Mapping[str, str]] = {}
@@ -34,10 +32,7 @@ class Constraints:
         """Whatever `nowhere` needs for these Pods, unless it was read a moment ago."""
         old = clock.now() - _FRESH
         if any(pod.claims for pod in pods) and self._claims_at <= old:
-            try:
-                self.claims, self.claims_error = await list_claims(self._kube), None
-            except errors.Forbidden as error:
-                self.claims_error = error
+            self.claims = await list_claims(self._kube)
             self._claims_at = clock.now()
         if any(pod.claims or pod.placement.needs_labels for pod in pods) and (
             self._labels_at <= old or not nodes.keys() <= self._labels.keys()

@@ -64,7 +64,7 @@ def estimate(outlook: Outlook, additions: int, removals: int, writes_per_minute:
 
 def _turns(pods: Collection[Pod], at_once: int, until_serving: float) -> tuple[int, float]:
     """How many turns these Pods need, and the seconds until the last has ended."""
-    number, shutdown = math.ceil(len(pods) / at_once), max(pod.shutdown for pod in pods)
+    number, shutdown = math.ceil(len(pods) / at_once), max(pod.shutdown.longest for pod in pods)
     start = _POD_START + until_serving
     if any(pod.workload.kind == "StatefulSet" for pod in pods):  # Its new Pod waits for the old one's end.
         return number, number * (shutdown + start)

@@ -46,8 +46,6 @@ class EndpointHealth:
         self._compute = compute
         self._backends = backends
         self._snapshot = snapshot
-        self._denied = False
-        """The account may not ask a backend service, as with a role for target pools alone."""
         self._records: dict[str, dict[Endpoint, _HealthRecord]] = {}
         self._calls: deque[float] = deque()
 
@@ -63,8 +61,7 @@ class EndpointHealth:
                 e for e, r in records.items() if r.healthy_at is not None and now - r.healthy_at < max_age
             )
             return frozenset(e for e in healthy if self._may_serve(checker, self._vm(e)))
-        view = self._backends.view
-        if service.local and service.on_backend_service and view.error and not view.forbidden:
+        if service.local and service.on_backend_service and self._backends.view.error:
             return frozenset()
         settled = (e for e, record in records.items() if now - record.ready_since >= HEALTH_INTERVAL)
         return frozenset(
@@ -94,9 +91,8 @@ class EndpointHealth:
         found = []
 
         async def ask(key: str, checker: LoadBalancer, vm: VmRef) -> None:
-            with contextlib.suppress(errors.ComputeError):
-                if not await self._is_healthy(checker, vm):
-                    found.append(key)
+            if await self._is_healthy(checker, vm) is False:
+                found.append(key)
 
         probes = [(key, *due[0][:2]) for key in endpoints if (due := self._due(key, endpoints[key]))]
         sample = probes[: min(_SAMPLE, self._compute.api.budget.reads.limit // 10)]
@@ -105,10 +101,17 @@ class EndpointHealth:
                 await tasks.gather(*(ask(*probe) for probe in sample))
         return found
 
-    async def _is_healthy(self, checker: LoadBalancer, vm: VmRef) -> bool:
-        if checker.backends:
-            return bool(await self._backends.healthy(checker, frozenset([vm])))
-        return await self._compute.healthy(checker.name, vm, Waiter(Priority.BACKGROUND))
+    async def _is_healthy(self, checker: LoadBalancer, vm: VmRef) -> bool | None:
+        """None when Compute does not say. A denial is raised, since waiting would not cure it."""
+        try:
+            if checker.backends:
+                return bool(await self._backends.healthy(checker, frozenset([vm])))
+            return await self._compute.healthy(checker.name, vm, Waiter(Priority.BACKGROUND))
+        except errors.ComputeDenied:
+            raise
+        except errors.ComputeError as error:
+            log.info("Cannot read a member's health", load_balancer=checker.name, error=error.cause)
+            return None
 
     def _due(
         self, key: str, endpoints: Sequence[Endpoint]
@@ -125,17 +128,7 @@ class EndpointHealth:
         return sorted(due, key=lambda probe: probe[2].ask_at)
 
     async def _probe(self, checker: LoadBalancer, vm: VmRef, record: _HealthRecord) -> None:
-        try:
-            healthy = await self._is_healthy(checker, vm)
-        except errors.ComputeDenied as error:
-            if not checker.backends or isinstance(error, errors.Unauthenticated):
-                raise
-            if not self._denied:
-                log.warning("Cannot ask backend services for health, so readiness must do", error=error.cause)
-            self._denied, healthy = True, False
-        except errors.ComputeError as error:
-            log.info("Cannot read a member's health", load_balancer=checker.name, error=error.cause)
-            healthy = False
+        healthy = await self._is_healthy(checker, vm)
         now = clock.now()
         record.healthy_at = now if healthy else None
         record.asks += 1
@@ -147,9 +140,7 @@ class EndpointHealth:
         found = snapshot.serving.get(service.key) if service.local else None
         if found is None or not found.ours:
             return None
-        if found.backends:
-            return None if self._denied else found
-        return found if snapshot.target_pools[found.name].health_checks else None
+        return found if found.backends or snapshot.target_pools[found.name].health_checks else None
 
     def _may_serve(self, checker: LoadBalancer, vm: VmRef | None) -> bool:
         """A backend service's members are not kept current, but it calls only a member healthy."""

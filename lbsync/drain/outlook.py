@@ -1,6 +1,6 @@
 """What would become of each Pod in a drain that began now. The whole of step 1 rests on this."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -27,8 +27,6 @@ class Outlook:
     """The nodes that are in no drain."""
     obstacles: Sequence[Wait]
     """The waits that hold every node."""
-    unchecked: Mapping[str, str]
-    """What this account may not read, each with the refusal."""
     failing: Sequence[str]
     """The Services of which a ready endpoint was found to fail the health check."""
     now: float

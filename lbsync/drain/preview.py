@@ -54,7 +54,7 @@ class Preview:
 
 
 async def check(drain: DrainContext, names: Collection[str]) -> Preview:
-    """It only reads. Raises a Problem when the account lacks what `--surge` needs."""
+    """It only reads. Raises a Problem when the account lacks a permission that the drain needs."""
     outlook = await _read(drain, frozenset(names))
     clients, snapshot, state = drain.controller.cache.clients, outlook.snapshot, outlook.state
     await tasks.gather(*(_check_may_restart(clients.kube, pod) for pod in outlook.surging))
@@ -96,14 +96,8 @@ async def _read(drain: DrainContext, names: frozenset[str]) -> Outlook:
         await observer.pods.read_workloads(names, services)
     await observer.pods.read(services, max_age=float("inf"))
     await observer.read_constraints(names, services)
-    budgets, unchecked = Budgets(), {}
-    if options.evict and observer.pods.workloads(names, services):
-        try:
-            budgets = await list_budgets(drain.controller.cache.clients.kube)
-        except errors.Forbidden as error:
-            unchecked["disruption budgets"] = error.cause
-    if denial := observer.constraints.claims_error:
-        unchecked["volumes"] = denial.cause
+    moves = options.evict and observer.pods.workloads(names, services)
+    budgets = await list_budgets(drain.controller.cache.clients.kube) if moves else Budgets()
     hosted = (each for each in services if any(endpoint.node in names for endpoint in each.endpoints))
     failing = await observer.health.failing({each.service.key: each.endpoints for each in hosted})
     state, doubts = observer.look(sorted(names)), observer.doubts()
@@ -113,7 +107,7 @@ async def _read(drain: DrainContext, names: frozenset[str]) -> Outlook:
     )
     obstacles = [*doubts, *cramped, *observer.backends.connection_draining(observer.snapshot)]
     now = drain.controller.cache.clients.wall_time()
-    return Outlook(observer.snapshot, state, options, budgets, hosts, obstacles, unchecked, failing, now)
+    return Outlook(observer.snapshot, state, options, budgets, hosts, obstacles, failing, now)
 
 
 async def _check_may_restart(kube: Kube, pod: Pod) -> None:

@@ -138,8 +138,7 @@ async def alert_ingress_gce(drain: DrainContext, this: Round) -> None:
     cordoned = {name: node for name, node in state.leaving.items() if node.cordoned}
     out = frozenset(name for name, node in cordoned.items() if excluded(node, snapshot.version))
     known, when = drain.flipped
-    # Where the groups cannot be read there is no telling whether it has helped, so once must do.
-    again = clock.now() >= when + _FLIP_AGAIN and not snapshot.unchecked
+    again = clock.now() >= when + _FLIP_AGAIN
     if not cordoned or (out <= known and not again):
         return
     backends.note_labels(snapshot)

@@ -32,11 +32,6 @@ _Warnings = Iterator[DrainWarning | None]
 def foretell(outlook: Outlook) -> Iterator[DrainWarning]:
     for find in (_load_balancers, _nodes, _services, _pods, _workloads, _budgets, _losses):
         yield from filter(None, find(outlook))
-    if unchecked := outlook.unchecked:
-        message = (
-            f"Not checked: {' and '.join(unchecked)}. {' '.join(unchecked.values())} See `lbsync doctor`."
-        )
-        yield DrainWarning("not_checked", message, tuple(unchecked))
 
 
 def _load_balancers(outlook: Outlook) -> _Warnings:
@@ -48,8 +43,6 @@ def _load_balancers(outlook: Outlook) -> _Warnings:
     if others:
         names = tuple(each.load_balancer.label for each in others)
         yield DrainWarning("foreign_backends", backend_services_of_others(others), names)
-    if problem := snapshot.unchecked_warning():
-        yield DrainWarning("not_checked", str(problem), tuple(snapshot.unchecked))
     found = [each for each in found if not each.load_balancer.backends]
     yield _warning(
         "not_writable",

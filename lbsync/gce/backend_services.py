@@ -78,6 +78,12 @@ class _BackendVmJson(Shape, frozen=True):
 
     instance: str = ""
     health_state: str = ""
+    ipv6_health_state: str = ""
+
+    @property
+    def states(self) -> tuple[str, str]:
+        """One for each address family. A load balancer may have either, or both."""
+        return self.health_state, self.ipv6_health_state
 
 
 class _NegEndpointJson(Shape, frozen=True):
@@ -157,12 +163,12 @@ async def _neg_members(compute: Compute, group: BackendGroup, waiter: Waiter) ->
         method,
         _path(compute, group, "listNetworkEndpoints"),
         waiter,
-        fields="networkEndpoint/instance,healths/healthState",
+        fields="networkEndpoint/instance,healths/healthState,healths/ipv6HealthState",
         post={"healthStatus": "SHOW"},
         deadline=_GROUP_DEADLINE,
     )
     entries = [decode(raw, _NegEndpointJson, method) async for page in pages for raw in page]
-    draining = [each for each in entries if any(h.health_state == "DRAINING" for h in each.healths)]
+    draining = [each for each in entries if any("DRAINING" in h.states for h in each.healths)]
     return GroupMembers(
         _vms(group, [each.network_endpoint for each in entries]),
         _vms(group, [each.network_endpoint for each in draining]),
@@ -205,7 +211,7 @@ async def healthy_members(
         )
     except (errors.Rejected, errors.Busy):
         return NO_MEMBERS
-    return _vms(group, [each for each in report.health_status if each.health_state == "HEALTHY"])
+    return _vms(group, [each for each in report.health_status if "HEALTHY" in each.states])
 
 
 def _vms(group: BackendGroup, entries: list[_BackendVmJson]) -> Members:

@@ -11,13 +11,6 @@ _ROLES: dict[str, dict[str, str]] = json.loads(files("lbsync.gce").joinpath("per
 READER = frozenset(_ROLES["reader"])
 """Enough for every command that changes nothing in Compute."""
 
-BACKEND_READER = frozenset(
-    name
-    for name in READER
-    if name.split(".")[1] in ("regionBackendServices", "instanceGroups", "networkEndpointGroups")
-)
-"""The part of READER that commands can do without. They then warn of load balancers that were not checked."""
-
 WRITER = frozenset(_ROLES["writer"])
 """What changing a target pool's members takes on top of READER."""
 

@@ -136,9 +136,6 @@ def judge(target: Target, snapshot: Snapshot, groups: Groups, options: GuardOpti
         notes=(_misnamed(target, options),) if another and not options.remote else (),
         proven=(ours if named else vouched) and not another,
         remote=options.remote,
-        has_backend_services=any(each.backends for each in snapshot.load_balancers),
-        unchecked=tuple(snapshot.unchecked),
-        unchecked_warning=snapshot.unchecked_warning(),
     )
     if cleared.blocked:
         return found

@@ -36,10 +36,6 @@ class GuardResult:
     proven: bool = False
     """Whether `nodes` are surely this node pool's, and not those of a namesake in another cluster."""
     remote: bool = False
-    has_backend_services: bool = False
-    unchecked: tuple[str, ...] = ()
-    """The load balancers that the account may not read. They count for nothing in the verdict."""
-    unchecked_warning: Problem | None = None
 
     @property
     def blocking(self) -> list[Reference]:
@@ -50,8 +46,7 @@ class GuardResult:
         name = f'"{clip(self.target.name, 80)}"'
         match self.verdict:
             case GuardVerdict.CLEAR:
-                kind = "load balancer" if self.has_backend_services and not self.unchecked else "target pool"
-                where = f"no {kind} that blocks" if self.references else f"no {kind}"
+                where = "no load balancer that blocks" if self.references else "no load balancer"
                 return f"Node pool {name} ({count(len(self.vms), 'VM')}) is in {where}, and can be deleted."
             case GuardVerdict.UNKNOWN:
                 cause = self.problem.cause if self.problem else ""
@@ -77,7 +72,7 @@ class GuardResult:
             pinned = list(filter(_in_managed_group, self.blocking))
             return (
                 f"Run `{self.drain_command}` in its own cluster, then delete it. Delete any orphaned or "
-                f"hand-made {kind} that still lists it, or give the webhook {_ignore_flag(self.blocking)}."
+                f"hand-made {kind} that still lists it, or give the webhook --ignore-load-balancer."
             ) + (f" {_never_drained(pinned)}" if pinned else "")
         return f"Run `{self.drain_command}`, then delete it. {self.beyond_a_drain}".strip()
 
@@ -93,7 +88,7 @@ class GuardResult:
         if foreign := _on_target_pools(self._blocking(Ownership.FOREIGN)):
             steps.append(
                 f"No Service of this cluster owns {_counted(foreign)}: take the VMs out with "
-                "`gcloud compute target-pools remove-instances`, or give --ignore-target-pool."
+                "`gcloud compute target-pools remove-instances`, or give --ignore-load-balancer."
             )
         if orphans := _on_target_pools(self._blocking(Ownership.ORPHAN)):
             steps.append(orphans_in_use(orphans))
@@ -107,7 +102,7 @@ class GuardResult:
 
     @property
     def warnings(self) -> list[str]:
-        found = [*self.notes, *([str(self.unchecked_warning)] if self.unchecked_warning else ())]
+        found = list(self.notes)
         if leaked := [each for each in self._passed(Ownership.ORPHAN) if each.load_balancer.backends]:
             found.append(f"Listed by {_counted(leaked)} whose Service is gone.")
         if orphans := _on_target_pools(self._passed(Ownership.ORPHAN)):
@@ -129,7 +124,7 @@ def orphans_in_use(references: list[Reference]) -> str:
     return (
         f"Orphaned {_plural(references)} {_names(references)} may still carry traffic: {first.in_use}. "
         "Take the VMs out with `gcloud compute target-pools remove-instances` once other nodes are in, "
-        "or give --ignore-target-pool."
+        "or give --ignore-load-balancer."
     )
 
 
@@ -165,10 +160,6 @@ def _never_drained(references: list[Reference]) -> str:
 
 def _on_target_pools(references: list[Reference]) -> list[Reference]:
     return [reference for reference in references if not reference.load_balancer.backends]
-
-
-def _ignore_flag(references: list[Reference]) -> str:
-    return "--ignore-target-pool" if references == _on_target_pools(references) else "--ignore-load-balancer"
 
 
 def _plural(references: list[Reference]) -> str:

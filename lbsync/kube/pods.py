@@ -12,7 +12,7 @@ from lbsync.kube.client import Kube
 from lbsync.kube.listing import ObjectName, list_as
 from lbsync.kube.placement import CORDON, Placement, PlacementJson
 from lbsync.kube.resources import PODS
-from lbsync.kube.shutdown import Container, shutdown_delay
+from lbsync.kube.shutdown import PRE_STOP_SECONDS, Container, Shutdown, shutdown_of
 from lbsync.util.decoding import Shape
 
 SAFE_TO_EVICT = "cluster-autoscaler.kubernetes.io/safe-to-evict"
@@ -50,8 +50,7 @@ class Pod:
     """Once it is deleted, the Unix time at which its grace period is over."""
     unschedulable: str | None
     """The scheduler's reason, if it has found no node."""
-    shutdown: float
-    """The most seconds for which it may go on serving once it is evicted."""
+    shutdown: Shutdown
     placement: Placement
     claims: tuple[str, ...]
     """The keys of its PersistentVolumeClaims."""
@@ -89,8 +88,8 @@ class Pod:
 
     @property
     def stops_abruptly(self) -> bool:
-        """Once evicted, it stops serving before a health check can take its node out."""
-        return self.shutdown < HEALTH_DELAY
+        """Once evicted, it may stop serving before a health check can take its node out."""
+        return self.shutdown.delay < HEALTH_DELAY
 
     @property
     def tolerates_cordon(self) -> bool:
@@ -128,6 +127,7 @@ class _PodAnnotations(Shape, frozen=True):
     """The annotations that bear on an eviction."""
 
     safe_to_evict: str = msgspec.field(default="", name=SAFE_TO_EVICT)
+    pre_stop_seconds: str = msgspec.field(default="", name=PRE_STOP_SECONDS)
 
 
 class _PodMetaJson(ObjectName, frozen=True):
@@ -197,6 +197,7 @@ async def list_pods(kube: Kube, namespace: str | None, selector: str = "") -> li
 def _record(found: _PodJson) -> Pod:
     meta, spec, volumes = found.metadata, found.spec, found.spec.volumes or ()
     conditions = {condition.type: condition for condition in found.status.conditions or ()}
+    annotations = meta.annotations or _PodAnnotations()
     ready, scheduled = conditions.get("Ready"), conditions.get("PodScheduled")
     stuck = scheduled and scheduled.status == "False" and not spec.node_name
     from_template = (
@@ -216,7 +217,9 @@ def _record(found: _PodJson) -> Pod:
         ready=bool(ready and ready.status == "True"),
         ends_by=meta.deletion_timestamp.timestamp() if meta.deletion_timestamp else None,
         unschedulable=(scheduled.message or scheduled.reason) if scheduled and stuck else None,
-        shutdown=shutdown_delay(spec.containers or (), spec.termination_grace_period_seconds),
+        shutdown=shutdown_of(
+            spec.containers or (), spec.termination_grace_period_seconds, annotations.pre_stop_seconds
+        ),
         placement=spec.placement(names_node=names_node),
         claims=tuple(f"{meta.namespace}/{claim.claim_name}" for claim in claims),
         local_data=any(volume.empty_dir is not None or volume.host_path is not None for volume in volumes),

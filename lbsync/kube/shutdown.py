@@ -1,11 +1,14 @@
 """How long a Pod goes on serving once it has been told to stop."""
 
-import math
 import re
 from collections.abc import Iterable
+from typing import NamedTuple
 
 from lbsync.util.decoding import Shape
 
+PRE_STOP_SECONDS = "lbsync.io/pre-stop-seconds"
+
+_SECONDS = re.compile(r"[0-9]{1,6}")
 _PLAIN_SLEEP = re.compile(r"(?:\S*sh -c )?(?:\S*/)?sleep ([0-9]+(?:\.[0-9]+)?)s?")
 
 
@@ -28,12 +31,12 @@ class _LifecycleHook(Shape, frozen=True):
     exec: _Exec = _Exec()
 
     @property
-    def seconds(self) -> float:
-        """Any other program may wait for as long as it is let."""
+    def seconds(self) -> float | None:
+        """None for any hook but a plain sleep: it may wait, or stop the server at once."""
         if self.sleep:
             return self.sleep.seconds
         plain = _PLAIN_SLEEP.fullmatch(" ".join(self.exec.command or ()).strip())
-        return float(plain[1]) if plain else math.inf
+        return float(plain[1]) if plain else None
 
 
 class _Lifecycle(Shape, frozen=True):
@@ -48,6 +51,20 @@ class Container(Shape, frozen=True):
     lifecycle: _Lifecycle | None = None
 
 
-def shutdown_delay(containers: Iterable[Container], grace_period: float) -> float:
-    hooks = (each.lifecycle.pre_stop for each in containers if each.lifecycle)
-    return min(max((hook.seconds for hook in hooks if hook), default=0), grace_period)
+class Shutdown(NamedTuple):
+    """How a Pod ends once it is evicted."""
+
+    delay: float
+    """The seconds for which it is known to go on serving."""
+    longest: float
+    """The most seconds that its hooks may take."""
+    judged: bool
+    """False when it has a hook whose delay lbsync cannot tell. That hook counts as no delay."""
+
+
+def shutdown_of(containers: Iterable[Container], grace_period: float, stated: str) -> Shutdown:
+    """`stated` is the value of the Pod's annotation PRE_STOP_SECONDS, which overrules its hooks."""
+    hooks = [each.lifecycle.pre_stop for each in containers if each.lifecycle]
+    delays = [float(stated)] if _SECONDS.fullmatch(stated) else [hook.seconds for hook in hooks if hook]
+    delay, judged = min(max(filter(None, delays), default=0), grace_period), None not in delays
+    return Shutdown(delay, delay if judged else grace_period, judged)

@@ -1,7 +1,6 @@
 """The load balancers on backend services. They are read only on request, so a daemon at rest pays nothing."""
 
 import asyncio
-import contextlib
 from collections import defaultdict
 from collections.abc import Collection, Container
 from dataclasses import replace
@@ -19,6 +18,7 @@ from lbsync.gce.budget import Waiter
 from lbsync.gce.compute import Compute
 from lbsync.kube.client import Kube
 from lbsync.kube.resources import NAMESPACES
+from lbsync.state.clients import OUTAGES
 from lbsync.state.malformed import nameless_gaps
 from lbsync.util import tasks
 
@@ -42,19 +42,25 @@ class BackendServices:
         """All three steps, for `owners` that a watch keeps current. `zones` narrows the groups."""
         await self.load_list()
         await self.identify(owners)
-        await self.load_groups(self.view.groups_to_read(owners, zones=zones))
+        groups = self.view.groups_to_read(owners, zones=zones)
+        self.view = self.view.with_groups(await read_groups(self._compute, groups))
+
+    def raise_if_denied(self) -> None:
+        """For a caller that would otherwise wait for a read that cannot succeed."""
+        view = self.view
+        for error in (view.error, view.rules_error, *(each.error for each in view.groups.values())):
+            if isinstance(error, errors.ComputeDenied):
+                raise error
 
     async def load_list(self) -> None:
         """One call. The members that were read stay as they are."""
         try:
             found = await list_backend_services(self._compute, Waiter(_PRIORITY))
         except Problem as problem:
-            self.view = replace(self.view, listed=None, error=problem, forbidden=_is_forbidden(problem))
+            self.view = replace(self.view, listed=None, error=problem)
         else:
             malformed = nameless_gaps(found.nameless, "backend service")
-            self.view = replace(
-                self.view, listed=found.items, malformed=malformed, error=None, forbidden=False
-            )
+            self.view = replace(self.view, listed=found.items, malformed=malformed, error=None)
 
     async def identify(self, owners: Owners) -> None:
         """Reads what it takes to say whose they are. Where every one has its Service, that is nothing."""
@@ -64,19 +70,15 @@ class BackendServices:
             try:
                 rules = await self._compute.forwarding_rules(Waiter(_PRIORITY))
             except Problem as problem:
-                forbidden = _is_forbidden(problem)
-                self.view = replace(self.view, rules=(), rules_error=problem, rules_forbidden=forbidden)
+                self.view = replace(self.view, rules=(), rules_error=problem)
             else:
-                self.view = replace(self.view, rules=rules, rules_error=None, rules_forbidden=False)
+                self.view = replace(self.view, rules=rules, rules_error=None)
         else:
-            self.view = replace(self.view, rules_error=None, rules_forbidden=False)
+            self.view = replace(self.view, rules_error=None)
 
-    async def load_groups(self, groups: Collection[BackendGroup]) -> None:
-        """Forgets all members, and reads those of these groups."""
-        # A NEG's size may leave out the endpoints that are draining, so one that had any is read regardless.
-        occupied = {group for group, members in self.view.groups.items() if members.vms}
-        found = await read_groups(self._compute, groups, regardless=occupied)
-        self.view = self.view.with_groups(found)
+    async def load_serving(self, groups: Collection[BackendGroup]) -> None:
+        """For a report: reads these groups, and may miss members that only keep their old connections."""
+        self.view = self.view.with_groups(await read_groups(self._compute, groups, skip_empty=True))
 
     async def poll(self, vms: Members) -> None:
         """Reads again the list, and only the groups that held one of `vms` or could not be read.
@@ -88,9 +90,9 @@ class BackendServices:
         again = {
             group
             for group, members in self.view.groups.items()
-            if group in attached and (members.vms & vms or (members.error and not members.forbidden))
+            if group in attached and (members.vms & vms or members.error)
         }
-        found = await read_groups(self._compute, again, regardless=again)
+        found = await read_groups(self._compute, again)
         self.view = self.view.with_groups({**self.view.groups, **found})
 
     async def healthy(self, load_balancer: LoadBalancer, vms: Members) -> Members:
@@ -114,15 +116,18 @@ class BackendServices:
             return frozenset()
         try:
             namespace = await self._kube.once().get(NAMESPACES, "kube-system")
-        except Problem:
+        except OUTAGES:
             return frozenset()
         return frozenset({cluster_hash(str(namespace.get("metadata", {}).get("uid")))})
 
 
 async def read_groups(
-    compute: Compute, groups: Collection[BackendGroup], *, regardless: Container[BackendGroup] = ()
+    compute: Compute, groups: Collection[BackendGroup], *, skip_empty: bool = False
 ) -> dict[BackendGroup, GroupMembers]:
-    """An entry for each group. A NEG whose size is 0 takes no call, unless it is in `regardless`."""
+    """An entry for each group. With `skip_empty`, a NEG whose size is 0 takes no call.
+
+    That size may leave out the endpoints that are draining, so it cannot show that a VM may be deleted.
+    """
     found: dict[BackendGroup, GroupMembers] = {}
     slots = asyncio.Semaphore(_AT_ONCE)
 
@@ -133,21 +138,16 @@ async def read_groups(
     async def read_alike(alike: list[BackendGroup]) -> None:
         """They fail together, so that a lost zone or a missing permission costs few calls."""
         try:
-            if len(may_skip := [it for it in alike if it.is_neg and it not in regardless]) >= _WORTH_A_LIST:
-                with contextlib.suppress(errors.PermissionMissing):  # The list only saves calls.
-                    empty = await empty_negs(compute, alike[0].zone, Waiter(_PRIORITY))
-                    found.update((group, GroupMembers()) for group in may_skip if group.name in empty)
+            if skip_empty and alike[0].is_neg and len(alike) >= _WORTH_A_LIST:
+                empty = await empty_negs(compute, alike[0].zone, Waiter(_PRIORITY))
+                found.update((group, GroupMembers()) for group in alike if group.name in empty)
             await tasks.gather(*(read_one(group) for group in alike if group not in found))
         except Problem as problem:
             for group in alike:
-                found.setdefault(group, GroupMembers(error=problem, forbidden=_is_forbidden(problem)))
+                found.setdefault(group, GroupMembers(error=problem))
 
     batches: defaultdict[tuple[str, bool, bool], list[BackendGroup]] = defaultdict(list)
     for group in sorted(groups):
         batches[group.zone, group.is_neg, group.follows_nodes].append(group)
     await tasks.gather(*map(read_alike, batches.values()))
     return found
-
-
-def _is_forbidden(problem: Problem) -> bool:
-    return isinstance(problem, errors.PermissionMissing)

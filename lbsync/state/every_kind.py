@@ -32,6 +32,6 @@ async def load_with_backend_services(
 async def read_every_kind(clients: Clients, choose: GroupChoice = all_groups) -> Snapshot:
     """`read_snapshot` with the load balancers on backend services too."""
     cache, backends = await load_with_backend_services(clients)
-    await backends.load_groups(choose(cache.snapshot().with_backends(backends.view)))
+    await backends.load_serving(choose(cache.snapshot().with_backends(backends.view)))
     await cache.wait_for_heartbeats()
     return cache.snapshot().with_backends(backends.view)

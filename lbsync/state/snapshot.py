@@ -71,30 +71,6 @@ class Snapshot:
             gaps=(*other_gaps, *view.gaps()),
         )
 
-    @cached_property
-    def unchecked(self) -> list[str]:
-        """The load balancers that the account may not read, by Service or else by name."""
-        if self.backends.forbidden:
-            asking = (service for service in self.balanced.values() if service.on_backend_service)
-            return sorted(service.key for service in asking if service.key not in self.serving)
-        return sorted(each.label for each in self.load_balancers if each.unchecked)
-
-    def unchecked_warning(self) -> Problem | None:
-        """What to tell someone whose role covers target pools alone."""
-        errors = (each.backends.error for each in self.load_balancers if each.backends and each.unchecked)
-        error = self.backends.error if self.backends.forbidden else next(errors, None)
-        if self.unchecked:
-            what = f"{count(len(self.unchecked), 'load balancer')} ({summarize_names(self.unchecked)})"
-            what += " was" if len(self.unchecked) == 1 else " were"
-        elif not self.nodes and not self.services:  # A region alone, with no Services to count.
-            what = "Load balancers on backend services were"
-        else:
-            return None
-        return error and Problem(
-            f"{what} not checked. {error.cause}",
-            "Update lbsync's reader role; `lbsync doctor` prints the command.",
-        )
-
     @property
     def services(self) -> Mapping[str, Service]:
         return self.owners.services
@@ -143,11 +119,16 @@ class Snapshot:
             if (service := each.serves) and not service.deleting
         }
         for service in self.without_target_pool():
-            states.setdefault(service.key, self._state_without_target_pool(service))
+            read = (
+                target_pool_name(service) in self.missing_target_pools and self.forwarding_rules is not None
+            )
+            states.setdefault(service.key, self._state_when_not_found(service, read=read))
+        for service in self.without_backend_service():
+            states[service.key] = self._state_when_not_found(service, read=True)
         return states | dict.fromkeys(self.awaiting_rules, Reachability.UNKNOWN)
 
-    def _state_without_target_pool(self, service: Service) -> Reachability:
-        read = target_pool_name(service) in self.missing_target_pools and self.forwarding_rules is not None
+    def _state_when_not_found(self, service: Service, *, read: bool) -> Reachability:
+        """`read` is whether a list that would have shown its load balancer has been read whole."""
         # Where no load balancer at all was found, we may be looking in the wrong place.
         whole = self.services_current and self.serving and not (self.gaps or service.malformed)
         return Reachability.DOWN if read and whole else Reachability.UNKNOWN

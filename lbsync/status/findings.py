@@ -72,7 +72,7 @@ def doubts(snapshot: Snapshot, scope: Scope, plans: Sequence[Plan]) -> Iterator[
         message = f"Cannot tell about {_vms(vms)} in {target_pools(services)}. {why}"
         yield Finding("undecided", message, f"They are left as found. {remedy}", services, Severity.DOUBT)
     unknown = {key for key, state in snapshot.reachability.items() if state is Reachability.UNKNOWN}
-    asked = (snapshot.services[key] for key in sorted(unknown.difference(services, snapshot.unchecked)))
+    asked = (snapshot.services[key] for key in sorted(unknown.difference(services)))
     keys = [service.key for service in asked if scope.selects(service) and not service.ignored]
     if (error := snapshot.rules_error) and (unsure := sorted({*keys} & {*snapshot.awaiting_rules})):
         cause = f"Only the forwarding rules say which target pool has the address. {error.cause}"

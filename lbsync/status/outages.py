@@ -33,7 +33,9 @@ class _Diagnosis(NamedTuple):
     """It may hold `{nodes}` or `{node_options}`, for the Nodes that are concerned."""
     ignored: bool
     noun: str
-    """The kind of their load balancers. Empty when those are gone."""
+    """The kind of their load balancers."""
+    gone: bool = False
+    """Those do not exist."""
 
 
 def outages(snapshot: Snapshot, scope: Scope) -> Iterator[Finding]:
@@ -61,7 +63,7 @@ def describe_state(snapshot: Snapshot, service: Service, scope: Scope = EVERY_PO
     if service.key in snapshot.awaiting_rules:
         return f"Only the forwarding rules say which target pool has its address. {snapshot.rules_error}"
     if (load_balancer := snapshot.serving.get(service.key)) is None:
-        return "It has an address, but its target pool has not been found."
+        return f"It has an address, but its {_expected(service)} has not been found."
     if state is Reachability.IDLE and load_balancer.backends:
         return "It has no ready endpoint."
     if state is Reachability.UNKNOWN and load_balancer.backends and load_balancer.backends.error:
@@ -69,12 +71,16 @@ def describe_state(snapshot: Snapshot, service: Service, scope: Scope = EVERY_PO
     return _NO_OUTAGE[state]
 
 
+def _expected(service: Service) -> str:
+    return "backend service" if service.on_backend_service else "target pool"
+
+
 def _finding(diagnosis: _Diagnosis, keys: list[str], nodes: list[str]) -> Finding:
-    if not diagnosis.noun:
+    if diagnosis.gone:
         who = f"{count(len(keys), 'Service')} with an address ({summarize_names(keys)})"
         code, what = (
-            "no_target_pool",
-            f"No target pool for {who}: {'it is' if len(keys) == 1 else 'they are'} down.",
+            f"no_{diagnosis.noun.replace(' ', '_')}",
+            f"No {diagnosis.noun} for {who}: {'it is' if len(keys) == 1 else 'they are'} down.",
         )
     elif diagnosis.state is Reachability.DOWN:
         which = f"{count(len(keys), diagnosis.noun)} ({summarize_names(keys)})"
@@ -105,7 +111,7 @@ def _diagnose(snapshot: Snapshot, service: Service, scope: Scope) -> tuple[_Diag
         remedy = (
             "lbsync creates none. See the Service's Events, and change an annotation of it to have one built."
         )
-        return _Diagnosis(state, "", remedy, service.ignored, noun=""), []
+        return _Diagnosis(state, "", remedy, service.ignored, _expected(service), gone=True), []
     repair = repair_command(replace(scope, cluster_policy=not service.local))
     # The nodes that would bring it back as members: for a Local Service, those with its ready endpoints.
     hosts = desired.hosts(it.node for it in snapshot.endpoints.get(service.key, ()) if it.ready)

@@ -8,7 +8,6 @@ from lbsync.core.model import Service
 from lbsync.core.reachability import Reachability
 from lbsync.state.snapshot import Snapshot
 from lbsync.status.findings import Finding, Severity
-from lbsync.util.wording import count, summarize_names
 
 
 @dataclass(frozen=True, slots=True)
@@ -42,15 +41,8 @@ def summarize_services(snapshot: Snapshot) -> list[ServiceSummary]:
 
 
 def backend_findings(snapshot: Snapshot) -> Iterator[Finding]:
-    """Backend services that could not be read, or that are missing."""
-    if warning := snapshot.unchecked_warning():
-        yield Finding("not_checked", warning.cause, warning.remedy, snapshot.unchecked)
+    """Backend services that could not be read."""
     keys = sorted(service.key for service in snapshot.balanced.values() if service.on_backend_service)
     for gap in snapshot.backends.gaps():
         message = f"The backend services cannot be read. {gap.cause}"
         yield Finding("not_checked", message, gap.remedy, keys, Severity.DOUBT if keys else Severity.NOTE)
-    if lost := sorted(service.key for service in snapshot.without_backend_service()):
-        message = (
-            f"No backend service for {count(len(lost), 'Service')} with an address ({summarize_names(lost)})."
-        )
-        yield Finding("no_backend_service", message, "lbsync creates none; see the Services' Events.", lost)

@@ -56,7 +56,7 @@ class StatusWatch:
         return report
 
     async def _read_the_rest(self) -> None:
-        await self._backends.load_groups(all_groups(self._snapshot()))
+        await self._backends.load_serving(all_groups(self._snapshot()))
         self._daemon = await read_daemon(self._clients, self._lease_namespace)
 
     async def _keep_polling(self) -> NoReturn:
@@ -68,6 +68,7 @@ class StatusWatch:
             try:
                 await self._backends.load_list()
                 await self._cache.resync()
+                await self._backends.identify(self._cache.snapshot().owners)
                 await self._read_the_rest()
                 self._failure = None
             except OUTAGES as error:

@@ -198,8 +198,7 @@ class Admission:
             )
         elif finding.verdict is GuardVerdict.REFUSED:
             reason = " ".join((finding.message, *finding.notes, finding.remedy))
-            unchecked = (str(finding.unchecked_warning),) if finding.unchecked_warning else ()
-            refusal = Answer(Decision.REFUSED, reason, unchecked)
+            refusal = Answer(Decision.REFUSED, reason)
         else:
             return Answer(Decision.ALLOWED, finding.message, tuple(finding.warnings))
         # Anyone may be told of a drain that has been asked for already.

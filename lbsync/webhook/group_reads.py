@@ -85,13 +85,6 @@ class GroupReads:
         for read in {read.began: read for read in self._latest.values()}.values():
             read.joinable.update(vm for vm, _ in read.nodes ^ nodes)
 
-    def cost(self, groups: Collection[BackendGroup]) -> int:
-        """About how many calls it takes to read them again. An empty NEG takes none."""
-        known = (
-            self._latest[group].members.get(group) if group in self._latest else None for group in groups
-        )
-        return sum(members is None or bool(members.vms) for members in known)
-
     def missing(
         self, groups: Collection[BackendGroup], will_do: Callable[[BackendGroup, GroupRead], bool]
     ) -> list[BackendGroup]:

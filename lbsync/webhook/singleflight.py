@@ -158,7 +158,7 @@ class Since:
 
         # A read that this request cannot wait for would then serve no retry either, and only delay the next.
         now_or_never = bool(self.tick) and self.is_retry and not excluded
-        if now_or_never and reads.cost(reads.missing(groups, will_do)) > limiter.limit - limiter.used:
+        if now_or_never and len(reads.missing(groups, will_do)) > limiter.limit - limiter.used:
             raise MayHaveJoined
         try:
             async with asyncio.timeout_at(self.deadline):

@@ -99,7 +99,7 @@ def test_an_ignored_target_pool_only_warns(guard):
     world.compute.add_target_pool("by-hand", world.vms(world.nodes()))
 
     assert guard(world, "blue").code == 4
-    result = guard(world, "blue", "--ignore-target-pool=by-hand")
+    result = guard(world, "blue", "--ignore-load-balancer=by-hand")
     assert (result.code, result.err) == (0, "Warning: Listed by ignored target pool by-hand.\n")
 
 

@@ -154,12 +154,12 @@ def test_a_restored_services_old_target_pool_blocks_guard_and_drain_until_it_is_
     with in_thread(served(world, tmp_path)) as env:
         refused = [invoke(*words, env=env) for words in (["guard", "blue"], ["drain", "blue", "--yes"])]
         passed = [
-            invoke(*words, "--ignore-target-pool", old, "-o", "json", env=env)
+            invoke(*words, "--ignore-load-balancer", old, "-o", "json", env=env)
             for words in (["guard", "blue"], ["drain", "blue", "--yes"])
         ]
 
     assert [result.code for result in (*refused, *passed)] == [4, 4, 0, 0]
     for result in refused:
         assert "its forwarding rule has the address of Service shop/web" in result.out
-        assert "--ignore-target-pool" in result.out
+        assert "--ignore-load-balancer" in result.out
     assert json.loads(passed[1].out)["references"][0]["inUse"]

@@ -108,7 +108,6 @@ async def test_each_missing_iam_permission_is_named_and_granted_by_the_remedy():
     world = healthy()
     optional = {
         **dict.fromkeys(permissions.ORPHAN_DELETER, CheckStatus.NOTE),
-        **dict.fromkeys(permissions.BACKEND_READER, CheckStatus.WARNING),
     }
     for permission in permissions.PURPOSE:
         world.compute.permissions = set(permissions.PURPOSE) - {permission}

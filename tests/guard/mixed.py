@@ -5,7 +5,11 @@ from lbsync.gce import permissions
 from lbsync_fakes.backend_rules import KINDS
 from lbsync_fakes.world import World
 
-TARGET_POOL_ROLE = permissions.READER - permissions.BACKEND_READER
+TARGET_POOL_ROLE = frozenset(
+    name
+    for name in permissions.READER
+    if name.split(".")[1] not in ("regionBackendServices", "instanceGroups", "networkEndpointGroups")
+)
 """The reader's role as it was before lbsync read backend services."""
 
 

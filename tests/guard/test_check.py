@@ -95,7 +95,7 @@ async def test_a_hand_made_target_pool_blocks_until_it_is_ignored():
     refused, clear = await guard(world), await guard(world, ignored=["by-hand"])
 
     assert (refused.verdict, clear.verdict) == (GuardVerdict.REFUSED, GuardVerdict.CLEAR)
-    assert "--ignore-target-pool" in refused.remedy
+    assert "--ignore-load-balancer" in refused.remedy
     assert clear.warnings == ["Listed by ignored target pool by-hand."]
 
 

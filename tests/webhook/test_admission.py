@@ -290,5 +290,5 @@ async def test_a_remote_refusal_that_no_drain_can_clear_names_the_way_out():
 
     refusal = await delete(world, CONNECTOR, remote=True)
 
-    assert "--ignore-target-pool" in refusal.reason
+    assert "--ignore-load-balancer" in refusal.reason
     assert (await delete(world, CONNECTOR, remote=True, ignored=(orphan,))).allowed

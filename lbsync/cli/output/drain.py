@@ -126,10 +126,7 @@ def show_outcome(job: Drain, selection: Selection, outcome: Outcome, seconds: fl
         case Outcome.DRAINED if not job.preview.nodes:
             terminal.say("No Node matches, so there is nothing to drain.")
         case Outcome.DRAINED:
-            snapshot = job.snapshot()
-            all_kinds = any(each.backends for each in snapshot.load_balancers) and not snapshot.unchecked
-            kind = "load balancer" if all_kinds else "target pool"
-            where = f"no {kind} that blocks" if job.references() else f"no {kind}"
+            where = "no load balancer that blocks" if job.references() else "no load balancer"
             done = f"Drained in {span(seconds)}" if job.preview.has_work else "Drained already"
             terminal.say((f"{done}: {where} lists the nodes, and {what} can be deleted.", "bold green"))
         case Outcome.REFERENCED:
@@ -149,13 +146,6 @@ def show_outcome(job: Drain, selection: Selection, outcome: Outcome, seconds: fl
             for waiting in job.waiting:
                 terminal.say(f"  {waiting.message} {waiting.cause.remedy}".rstrip())
             terminal.say("Run the same command to go on, or `lbsync undrain` to put the nodes back.")
-    # The plan said so too, but that may be an hour ago, and it qualifies the last line.
-    if (
-        outcome in (Outcome.DRAINED, Outcome.REFERENCED)
-        and job.preview.nodes
-        and (problem := job.snapshot().unchecked_warning())
-    ):
-        terminal.say(("Warning: ", "yellow"), str(problem))
 
 
 def _show_references(job: Drain, what: str) -> None:
@@ -164,7 +154,7 @@ def _show_references(job: Drain, what: str) -> None:
         Ownership.OURS: "lbsync leaves them as found; `lbsync explain node NAME` says why.",
         Ownership.READ_ONLY: "lbsync may not write there; Google's controller follows in its own time.",
         Ownership.FOREIGN: "No Service of this cluster owns that; "
-        "use `gcloud compute target-pools remove-instances`, or give --ignore-target-pool.",
+        "use `gcloud compute target-pools remove-instances`, or give --ignore-load-balancer.",
     }
     blocking = [reference for reference in job.references() if reference.blocks]
     found = [reference for reference in blocking if not reference.load_balancer.backends]

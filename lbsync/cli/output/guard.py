@@ -81,7 +81,6 @@ def document(report: Report) -> None:
             "vms": sorted(map(str, finding.vms)),
             "targetPools": [_reference(it) for it in finding.references if not it.load_balancer.backends],
             "backendServices": [_reference(it) for it in finding.references if it.load_balancer.backends],
-            "notChecked": finding.unchecked,
         }
         for finding, removal in report.entries()
     ]
