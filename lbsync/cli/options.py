@@ -113,9 +113,9 @@ def shared_options(
         option("--compute-endpoint", type=values.ENDPOINT, default=DEFAULT_ENDPOINT, help="The Compute API."),
         option(
             "--traffic-policy",
-            type=click.Choice(["local", "all"]),
-            default="local",
-            help="Sync only Services with externalTrafficPolicy: Local, or all.",
+            type=click.Choice(["all", "local"]),
+            default="all",
+            help="Sync all Services, or only those with externalTrafficPolicy: Local.",
         ),
         option("--writes-per-minute", **per_minute, help="Most Compute writes in any 60 seconds."),
         option("--reads-per-minute", **per_minute, help="Most Compute reads in any 60 seconds."),

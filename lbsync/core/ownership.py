@@ -29,7 +29,7 @@ class Ownership(enum.StrEnum):
 class Scope:
     """Which of our target pools a run is asked to sync."""
 
-    cluster_policy: bool = False
+    cluster_policy: bool = True
     """Also those of `externalTrafficPolicy: Cluster` Services."""
     namespace: str | None = None
     services: frozenset[str] | None = None
@@ -78,7 +78,7 @@ def why_not_synced(service: Service, pool: TargetPool | None, scope: Scope) -> s
     if pool.malformed:
         return "the target pool is malformed"
     if not (service.local or scope.cluster_policy):
-        return "its traffic policy is Cluster, which is synced only with --traffic-policy all"
+        return "its traffic policy is Cluster, which --traffic-policy local leaves out"
     return None if scope.selects(service) else "the Service was not selected"
 
 

@@ -72,7 +72,7 @@ class Reporter(Listener):
 
     def held(self, plan: Plan) -> None:
         if hold := plan.held:
-            scope = Scope(cluster_policy=not plan.service.local, services=frozenset([plan.service.key]))
+            scope = Scope(services=frozenset([plan.service.key]))
             self._warn(
                 plan.service,
                 "RemovalHeld",

@@ -48,13 +48,14 @@ def target_pools(services: Collection[str]) -> str:
     return f"{count(len(services), 'target pool')} ({summarize_names(services)})"
 
 
-def repair_command(scope: Scope, *, force: bool = False) -> str:
-    """The `repair` that acts on just this scope, in backticks."""
+def repair_command(scope: Scope, *, force: bool = False, every_policy: bool = False) -> str:
+    """The `repair` that acts on just this scope, in backticks. `every_policy` adds its `Cluster` Services."""
     words = ["lbsync", "repair", *["--force"] * force, *sorted(scope.services or ())]
     if scope.namespace:
         words += ["-n", scope.namespace]
-    if scope.cluster_policy:
-        words += ["--traffic-policy", "all"]
+    if not scope.cluster_policy:
+        # Even the default is spelled out, since a variable may be what has narrowed the scope.
+        words += ["--traffic-policy", "all" if every_policy else "local"]
     return f"`{shlex.join(words)}`"
 
 

@@ -3,7 +3,6 @@
 import shlex
 from collections import defaultdict
 from collections.abc import Collection, Iterator
-from dataclasses import replace
 from typing import NamedTuple
 
 from lbsync.core.load_balancer import LoadBalancer, LoadBalancerKind
@@ -112,7 +111,7 @@ def _diagnose(snapshot: Snapshot, service: Service, scope: Scope) -> tuple[_Diag
             "lbsync creates none. See the Service's Events, and change an annotation of it to have one built."
         )
         return _Diagnosis(state, "", remedy, service.ignored, _expected(service), gone=True), []
-    repair = repair_command(replace(scope, cluster_policy=not service.local))
+    repair = repair_command(scope, every_policy=not service.local)
     # The nodes that would bring it back as members: for a Local Service, those with its ready endpoints.
     hosts = desired.hosts(it.node for it in snapshot.endpoints.get(service.key, ()) if it.ready)
     only_hosts = state is Reachability.UNREACHABLE or (

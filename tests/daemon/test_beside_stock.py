@@ -56,7 +56,7 @@ async def test_both_end_at_the_same_members_and_the_stock_controller_undoes_no_w
         def taints(*keys):
             return {"spec": {"taints": [{"key": key, "effect": "NoSchedule"} for key in keys]}}
 
-        async with process("--traffic-policy", "all", "--resync", "2s", env=rig.env) as daemon:
+        async with process("--resync", "2s", env=rig.env) as daemon:
             await daemon.says("Writing")
             await chapter(rig.add_nodes("green", 2))
             await chapter(rig.delete_nodes(nodes[:1]), leave=nodes[:1])

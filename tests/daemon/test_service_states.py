@@ -5,7 +5,6 @@ import asyncio
 import pytest
 
 from lbsync.core.model import EXCLUDE_LABEL
-from lbsync.core.ownership import EVERY_POLICY
 from tests.daemon.replicas import replica, small_world
 from tests.support.virtual import on_virtual_time
 
@@ -47,7 +46,7 @@ async def test_a_service_that_is_down_when_the_daemon_starts_gets_its_event():
 
     (event,) = [it for it in world.cluster.list("events") if it["involvedObject"]["name"] == "web"]
     assert (event["reason"], event["type"]) == ("ServiceDown", "Warning")
-    assert "`lbsync repair --traffic-policy all`" in event["message"]
+    assert "`lbsync repair`" in event["message"]
 
 
 @on_virtual_time
@@ -134,10 +133,10 @@ async def test_services_that_come_go_or_are_restored_raise_no_alarm():
 async def test_the_event_of_a_held_removal_names_a_command_that_reaches_a_cluster_service():
     world, nodes, _ = small_world(3, 0)
     world.add_service("shop/web", policy="Cluster")
-    async with replica(world, scope=EVERY_POLICY):
+    async with replica(world):
         for name in nodes:
             world.label(name, EXCLUDE_LABEL, "true")
         await asyncio.sleep(30)
 
     messages = [it["message"] for it in world.cluster.list("events") if it["reason"] == "RemovalHeld"]
-    assert "`lbsync repair --force shop/web --traffic-policy all`" in messages[0]
+    assert "`lbsync repair --force shop/web`" in messages[0]

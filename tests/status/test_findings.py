@@ -15,8 +15,8 @@ from tests.support.transports import clients_for
 from tests.support.virtual import on_virtual_time
 
 WEB = "shop/web"
-NARROW = Scope(cluster_policy=True, namespace="shop", services=frozenset([WEB]))
-NARROWED = "shop/web -n shop --traffic-policy all"
+NARROW = Scope(namespace="shop", services=frozenset([WEB]))
+NARROWED = "shop/web -n shop"
 
 
 async def status(world, scope=None):
@@ -142,5 +142,16 @@ async def test_the_commands_for_drift_an_outage_and_a_stopped_repair_keep_the_ru
 
     assert {code: remedy.split("`")[1] for code, remedy in found.items()} == {
         **dict.fromkeys(["no_living_member", "drift", "stopped"], f"lbsync repair {NARROWED}"),
-        "narrowed": "lbsync repair --traffic-policy all",
+        "narrowed": "lbsync repair",
     }
+
+
+@on_virtual_time
+async def test_under_the_local_policy_a_command_keeps_it_unless_it_is_for_a_cluster_service():
+    world = two_services(policy="Cluster", members=[])
+    world.add_node("b")
+
+    found = remedies(await status(world, Scope(cluster_policy=False)))
+
+    assert found["drift"] == "Run `lbsync repair --traffic-policy local`."
+    assert found["no_living_member"] == "Run `lbsync repair --traffic-policy all`."

@@ -7,7 +7,6 @@ import pytest
 
 from benchmarks.turnover import LANDS_WITHIN, TURNOVERS, FakeStage, Play
 from lbsync.core.model import EXCLUDE_LABEL, GATE_TAINT
-from lbsync.core.ownership import Scope
 from lbsync.core.plan import Priority
 from lbsync.util import tasks
 from lbsync_fakes import scenarios
@@ -54,7 +53,7 @@ async def test_deaths_that_never_let_up_do_not_starve_an_add(policy):
     world = scenarios.steady(nodes=30, services=0)
     (service,), doomed = world.add_services(1, policy=policy), world.nodes()
     async with (
-        syncing(world, scope=Scope(cluster_policy=True)),
+        syncing(world),
         tasks.background(every(4, lambda number: world.delete_node(doomed[number]))),
     ):
         world.add_node("new")

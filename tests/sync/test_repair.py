@@ -80,10 +80,10 @@ async def test_only_our_own_writable_target_pools_are_touched():
     world.compute.add_target_pool("hand-made", world.vms("abc"))
     world.delete_node("c")
 
-    await repair(world)
+    await repair(world, scope=Scope(cluster_policy=False))
     assert set(verbs_by_target_pool(world)) == {world.target_pool(ours)}
 
-    await repair(world, scope=Scope(cluster_policy=True))
+    await repair(world)
     assert set(verbs_by_target_pool(world)) == {world.target_pool(ours), world.target_pool("shop/cluster")}
 
 
