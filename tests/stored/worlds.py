@@ -1,15 +1,21 @@
 """The simulated clusters that both the release and today's code are run against, and ways to run them."""
 
+import asyncio
+import base64
 import contextlib
 import tempfile
+from pathlib import Path
 
 from lbsync_fakes.served import served
 from lbsync_fakes.workloads import Workloads
 from lbsync_fakes.world import World
 from tests.support.inprocess import in_thread, invoke
+from tests.webhook import serving
+from tests.webhook.kinds import CONNECTOR
 
+RECORDINGS = Path(__file__).with_name("releases")
 EXCLUDE_LABEL = "node.kubernetes.io/exclude-from-external-load-balancers"
-WEB = "shop/web"
+WEB, DB = "shop/web", "shop/db"
 BLUE, GREEN = ("b0", "b1"), ("g0", "g1")
 
 
@@ -22,6 +28,16 @@ def swapping(pods_on=BLUE, **options):
     world.add_service(WEB)
     if pods_on:
         world.add_workload(WEB, pods_on, pre_stop=0)
+    return world
+
+
+def on_instance_groups():
+    """A second Service is on a backend service, whose controller notices a cordon and not a label."""
+    world = swapping(GREEN)
+    world.add_workload(DB, GREEN)
+    world.add_service(DB, kind="external-ig", policy="Cluster", draining_timeout=1)
+    world.apps[DB].publish()
+    world.backends.settle()
     return world
 
 
@@ -54,3 +70,20 @@ def run_until(field, world, line):
         if result.json.get(field):
             return result
     raise AssertionError(f"`lbsync {line}` never reported `{field}`: {result.out}")
+
+
+async def ready(server):
+    async with asyncio.timeout(120):
+        while (await server.get("/readyz"))[0] != 200:
+            await asyncio.sleep(0.1)
+
+
+def secret_of(world):
+    return world.cluster.get("secrets", "lbsync-webhook-tls", "default")
+
+
+async def ask_to_delete_blue(webhook, world, trusted, path="/validate"):
+    """The webhook's reply, over a connection that trusts only these certificates, given in base64."""
+    await ready(webhook)
+    client = serving.Client((await webhook.says("Serving the webhook"))["port"], base64.b64decode(trusted))
+    return await client.post(CONNECTOR.review(CONNECTOR.make(world)), target=f"{path}?timeout=30s")

@@ -1,4 +1,4 @@
-# Recorded from a9466f1 by tests.promises.record.
+# Recorded from a9466f1 by tests.stored.record.
 cordoned nodes:
 - apiVersion: v1
   kind: Node

@@ -1,38 +1,65 @@
-"""Today's code takes over Nodes, a Lease and a Secret just as a release left them."""
+"""Today's code takes over Nodes, a Lease, a Secret and an audit log just as each release left them."""
 
 import asyncio
+import copy
+import json
 import time
 
 import pytest
+import yaml
 
+from lbsync_fakes.ingress_gce import IngressGce
+from lbsync_fakes.kubernetes.objects import merged
 from tests.daemon import replicas
-from tests.promises.facts import RELEASES, load
-from tests.promises.secret import with_new_keys
-from tests.promises.servers import ask_to_delete_blue, ready, secret_of
-from tests.promises.worlds import (
+from tests.stored.secret import with_new_keys
+from tests.stored.worlds import (
     BLUE,
+    DB,
     EXCLUDE_LABEL,
     GREEN,
+    RECORDINGS,
     WEB,
     add_webhook_configuration,
+    ask_to_delete_blue,
     living,
+    on_instance_groups,
+    ready,
     run,
     run_until,
+    secret_of,
     swapping,
 )
 from tests.support.command import eventually, lbsync
+from tests.support.inprocess import invoke
 from tests.webhook import serving
+
+RELEASES = {path.parent.name: path.read_text() for path in sorted(RECORDINGS.glob("*/objects.yaml"))}
+TAKEN_UP = "requested nodes that the daemon has taken up"
 
 
 @pytest.fixture(params=RELEASES)
 def stored(request):
-    return load(request.param, "stored")
+    return yaml.safe_load(RELEASES[request.param])
+
+
+def each_recording(*cases):
+    """Parametrizes `objects` and `expected`, for each release that had the feature."""
+    found = {release: yaml.safe_load(text) for release, text in RELEASES.items()}
+    assert all(any(name in stored for stored in found.values()) for name, _ in cases)
+    return pytest.mark.parametrize(
+        ("objects", "expected"),
+        [
+            pytest.param(stored[name], expected, id=f"{release}-{name}")
+            for release, stored in found.items()
+            for name, expected in cases
+            if name in stored
+        ],
+    )
 
 
 def restore(world, *objects):
     for obj in objects:
-        del obj["metadata"]["resourceVersion"]
-        world.cluster.put(obj)
+        world.cluster.put(merged(copy.deepcopy(obj), {"metadata": {"resourceVersion": None}}))
     return world
 
 
@@ -45,22 +72,35 @@ def cordoned(world):
 
 
 def marks(world, name):
-    return {key for key in world.node(name)["metadata"].get("annotations") or {} if "lbsync" in key}
+    node = world.node(name)
+    taints = [taint["key"] for taint in node["spec"].get("taints") or ()]
+    return {key for key in (*(node["metadata"].get("annotations") or ()), *taints) if "lbsync" in key}
 
 
 def lease_of(world):
     return world.cluster.get("leases", "lbsync", "default")
 
 
-@pytest.mark.parametrize(("nodes", "pods_on"), [("cordoned nodes", BLUE), ("excluded nodes", GREEN)])
-def test_a_half_done_drain_finishes(stored, nodes, pods_on):
-    world = restore(swapping(pods_on), *stored[nodes])
+@each_recording(("cordoned nodes", BLUE), ("half excluded nodes", GREEN), ("excluded nodes", GREEN))
+def test_a_half_done_drain_finishes(objects, expected):
+    world = restore(swapping(pods_on=expected), *objects)
 
     assert run(world, "drain blue --yes").code == 0
     assert world.members(WEB) == set(GREEN)
     assert excluded(world) == cordoned(world) == set(BLUE)
     assert run(world, "undrain blue").code == 0
     assert (excluded(world), cordoned(world)) == (set(), {"b1"})
+
+
+@pytest.mark.slow
+@each_recording(("flipped nodes", set(GREEN)), ("nodes that have left their groups", set(GREEN)))
+async def test_a_drain_of_instance_groups_finishes_and_is_undone(objects, expected):
+    world = restore(on_instance_groups(), *objects)
+    async with living(world) as env, IngressGce(world):
+        assert (await lbsync("drain", "blue", "--yes", env=env)).code == 0
+        assert (world.members(DB), cordoned(world)) == (expected, set(BLUE))
+        assert (await lbsync("undrain", "blue", env=env)).code == 0
+    assert (cordoned(world), marks(world, "b0"), marks(world, "b1")) == ({"b1"}, set(), set())
 
 
 def test_a_half_done_drain_still_waits_for_the_service_whose_pods_it_evicted(stored):
@@ -73,17 +113,22 @@ def test_a_half_done_drain_still_waits_for_the_service_whose_pods_it_evicted(sto
     assert excluded(world) == set()
 
 
-@pytest.mark.parametrize(
-    ("nodes", "cordoned_by_another"),
-    [("cordoned nodes", {"b1"}), ("excluded nodes", {"b1"}), ("requested nodes", set())],
+@each_recording(
+    ("cordoned nodes", {"b1"}),
+    ("half excluded nodes", {"b1"}),
+    ("excluded nodes", {"b1"}),
+    ("flipped nodes", {"b1"}),
+    ("nodes that have left their groups", {"b1"}),
+    ("requested nodes", set()),
+    (TAKEN_UP, set()),
 )
-def test_undrain_lifts_the_releases_marks_and_no_one_elses_cordon(stored, nodes, cordoned_by_another):
-    world = restore(swapping(GREEN), *stored[nodes])
+def test_undrain_lifts_the_releases_marks_and_no_one_elses_cordon(objects, expected):
+    world = restore(swapping(GREEN), *objects)
     world.compute.set_members(world.target_pool(WEB), world.vms(GREEN))
 
     assert run(world, "undrain blue").code == 0
     assert world.members(WEB) == {*BLUE, *GREEN}
-    assert (excluded(world), cordoned(world)) == (set(), cordoned_by_another)
+    assert (excluded(world), cordoned(world)) == (set(), expected)
     assert marks(world, "b0") == marks(world, "b1") == set()
 
 
@@ -126,10 +171,11 @@ async def test_the_daemon_waits_out_the_releases_leader_and_stays_paused_until_r
 
 
 @pytest.mark.slow
-async def test_the_daemon_carries_out_a_requested_drain(stored):
-    world = restore(swapping(), *stored["requested nodes"])
+@each_recording(("requested nodes", set(GREEN)), (TAKEN_UP, set(GREEN)))
+async def test_the_daemon_carries_out_a_requested_drain(objects, expected):
+    world = restore(swapping(), *objects)
     async with living(world) as env, replicas.process(env=env):
-        await eventually(lambda: world.members(WEB) == set(GREEN), 120)
+        await eventually(lambda: world.members(WEB) == expected, 120)
     assert excluded(world) == cordoned(world) == set(BLUE)
 
 
@@ -146,6 +192,30 @@ async def test_the_daemon_lifts_a_hold_after_the_removal_and_a_fence_after_the_r
         world.set_ready("b0", True)
         await eventually(lambda: "b0" in world.members(WEB))
     assert excluded(world) == set()
+
+
+@pytest.mark.slow
+@each_recording(("gated nodes", "g2"))
+async def test_the_daemon_lists_a_gated_node_and_lifts_its_gate(objects, expected):
+    world = swapping()
+    world.add_node(expected, "green")
+    restore(world, *objects)
+    assert marks(world, expected)
+    async with living(world) as env, replicas.process("--gate-new-nodes", env=env):
+        await eventually(lambda: expected in world.members(WEB) and not marks(world, expected), 120)
+
+
+@pytest.mark.parametrize("log", sorted(RECORDINGS.glob("*/audit.jsonl")), ids=lambda path: path.parent.name)
+def test_the_timeline_tells_every_record_of_an_audit_log(log):
+    records = [json.loads(line) for line in log.read_text().splitlines()]
+
+    story = invoke("timeline", str(log), "-o", "json").json
+
+    assert (story["damagedLines"], sum(event["records"] for event in story["events"])) == ([], len(records))
+    told = {(event["action"], event["outcome"]) for event in story["events"]}
+    assert told == {(record["action"], record.get("outcome") or record["state"]) for record in records}
+    assert [(each["service"], len(each["outages"])) for each in story["services"]] == [(WEB, 1)]
+    assert invoke("timeline", str(log)).code == 0
 
 
 def with_secret(recorded):
