@@ -20,6 +20,12 @@ from lbsync.util import clock
 log = structlog.get_logger()
 
 _RUNS = (VmState.RUNNING, VmState.HIDDEN)
+_SUSPENDED_TAINT = "buffer.gke.io/standby-capacity-node-suspended"
+
+
+def _suspended(node: Node) -> bool:
+    """GKE has stopped this standby node's VM on purpose, and will resume it."""
+    return any(taint.key == _SUSPENDED_TAINT for taint in node.taints)
 
 
 def most_look_dead(nodes: Collection[Node], dead: Collection[str], version: Version) -> bool:
@@ -27,7 +33,8 @@ def most_look_dead(nodes: Collection[Node], dead: Collection[str], version: Vers
     carriers = [
         node.name
         for node in nodes
-        if not node.departing and (marks.reasons(node) == {marks.Reason.FENCE} or not excluded(node, version))
+        if not (node.departing or _suspended(node))
+        and (marks.reasons(node) == {marks.Reason.FENCE} or not excluded(node, version))
     ]
     return not carriers or 2 * sum(name in dead for name in carriers) > len(carriers)
 
@@ -47,6 +54,9 @@ class _Fences:
         self._cache = cache
         self._after = after
         self._dead: Mapping[str, _Death] = {}
+        self._suspended: Collection[str] = ()
+        self._resumed: Mapping[str, float] = {}
+        """By UID, when a Node was first seen without the taint of a suspension."""
         self._braking = False
 
     def look(self, snapshot: Snapshot) -> NodePatches:
@@ -62,12 +72,16 @@ class _Fences:
             NodePatch(node, marks.end_flip, "Restoring cordons") for node in nodes if marks.is_flipped(node)
         ]
         lift += [
-            NodePatch(node, unfence, "Lifting the fence of recovered nodes")
+            # A suspended node needs no flip: it becomes Ready later, and its cordon is GKE's to lift.
+            NodePatch(node, self._unfence, "Lifting the fence of suspended nodes")
+            if _suspended(node)
+            else NodePatch(node, unfence, "Lifting the fence of recovered nodes")
             for node in fenced.values()
-            if self._alive(node) and not marks.is_flipped(node)
+            if self._needs_no_fence(node) and not marks.is_flipped(node)
         ]
         if self._after is None:
             return NodePatches(lift)
+        self._note_resumptions(nodes)
         self._dead = {node.name: self._death(node) for node in nodes if self._looks_dead(node)}
         left = {
             name: death.since + self._after - clock.now()
@@ -86,11 +100,18 @@ class _Fences:
             lift + fences, min((seconds for seconds in left.values() if seconds > 0), default=None)
         )
 
+    def _note_resumptions(self, nodes: Collection[Node]) -> None:
+        resumed = {**self._resumed, **dict.fromkeys(self._suspended, clock.now())}
+        self._resumed = {node.uid: resumed[node.uid] for node in nodes if node.uid in resumed}
+        self._suspended = [node.uid for node in nodes if _suspended(node)]
+
     def _death(self, node: Node) -> _Death:
         since = clock.now()
         if node.unready_since is not None:
             # The Node's own timestamp outlasts a change of leader, and starts anew after a short recovery.
             since -= max(0.0, self._cache.clients.wall_time() - node.unready_since)
+            # It was NotReady all through a suspension, which does not count.
+            since = max(since, self._resumed.get(node.uid, since))
             if self._vm(node) in _RUNS:
                 return _Death(node.uid, since)
         known = self._dead.get(node.name)
@@ -100,16 +121,16 @@ class _Fences:
         return self._cache.desired.state(node.vm)
 
     def _looks_dead(self, node: Node) -> bool:
-        return not node.ready or self._vm(node) is VmState.STOPPED
+        return not _suspended(node) and (not node.ready or self._vm(node) is VmState.STOPPED)
 
-    def _alive(self, node: Node) -> bool:
-        return node.ready and self._vm(node) in _RUNS
+    def _needs_no_fence(self, node: Node) -> bool:
+        return _suspended(node) or (node.ready and self._vm(node) in _RUNS)
 
     def _fence(self, node: Node) -> Json | None:
         return marks.fence(node) if self._looks_dead(node) else None
 
     def _unfence(self, node: Node) -> Json | None:
-        return marks.unfence(node) if self._alive(node) else None
+        return marks.unfence(node) if self._needs_no_fence(node) else None
 
 
 async def keep_fences(controller: Controller, after: float | None, *, may_write: MayWrite) -> NoReturn:

@@ -187,3 +187,73 @@ async def test_a_daemon_that_may_not_patch_nodes_backs_off_and_fences_once_it_ma
         await asyncio.sleep(125)
 
     assert labelled(world) == {"b0"}
+
+
+def set_standby_taint(world, name, present):
+    taints = [{"key": "buffer.gke.io/standby-capacity-node-suspended", "effect": "NoSchedule"}]
+    world.cluster.patch("nodes", name, {"spec": {"taints": taints if present else None}})
+
+
+def suspend(world, name):
+    set_standby_taint(world, name, True)
+    world.compute.set_vm_status(*world.vm(name), "SUSPENDED")
+    world.set_ready(name, False)
+
+
+@on_virtual_time
+async def test_a_suspended_standby_node_is_left_alone_also_while_it_resumes():
+    world = small()
+    async with replica(world, fence_after=60, resync=10):
+        suspend(world, "b0")
+        await asyncio.sleep(600)
+        set_standby_taint(world, "b0", False)
+        set_running(world, "b0", True)
+        await asyncio.sleep(45)
+        world.set_ready("b0", True)
+        await asyncio.sleep(120)
+
+    assert (labelled(world), world.compute.writes) == (set(), [])
+
+
+@on_virtual_time
+async def test_a_standby_node_that_fails_to_resume_is_fenced():
+    world = small()
+    async with replica(world, fence_after=60):
+        suspend(world, "b0")
+        await asyncio.sleep(600)
+        set_standby_taint(world, "b0", False)
+        await asyncio.sleep(70)
+
+    assert labelled(world) == {"b0"}
+
+
+@pytest.mark.parametrize(("dead", "fenced"), [({"g0"}, {"g0"}), ({"g0", "g1"}, set())])
+@on_virtual_time
+async def test_for_the_brake_suspended_nodes_count_as_neither_dead_nor_alive(dead, fenced):
+    world = small()
+    async with replica(world, fence_after=60):
+        for name in world.nodes("blue"):
+            suspend(world, name)
+        for name in dead:
+            world.set_ready(name, False)
+        await asyncio.sleep(120)
+
+    assert labelled(world) == fenced
+
+
+@on_virtual_time
+async def test_a_fenced_node_that_is_suspended_is_a_member_once_it_resumes():
+    world = small()
+    async with replica(world, fence_after=60, resync=10):
+        world.set_ready("b0", False)
+        await asyncio.sleep(120)
+        assert out(world) == {"b0"}
+        suspend(world, "b0")
+        await asyncio.sleep(60)
+        assert labelled(world) == set()
+        set_standby_taint(world, "b0", False)
+        set_running(world, "b0", True)
+        world.set_ready("b0", True)
+        await asyncio.sleep(30)
+
+    assert out(world) == set()
