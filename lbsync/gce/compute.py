@@ -116,17 +116,22 @@ class Compute:
             decode(raw, records.ForwardingRuleJson, method).record() async for page in pages for raw in page
         ]
 
-    async def healthy(self, target_pool: str, vm: VmRef, waiter: Waiter) -> bool:
-        """Whether the load balancer sends this member traffic. A missing or stopped VM is not healthy."""
+    async def health(self, target_pool: str, vm: VmRef, waiter: Waiter) -> bool | None:
+        """Whether this member passes the health check. None when Compute answers without a verdict."""
         url = self.regional_path("targetPools", target_pool, "getHealth")
         instance = "https://www.googleapis.com" + self.zonal_path(vm.zone, "instances", vm.name)
+        report = await self.api.read(
+            "targetPools.getHealth", url, _HealthReportJson, waiter, post={"instance": instance}
+        )
+        states = {status.health_state for status in report.health_status}
+        return True if "HEALTHY" in states else False if states == {"UNHEALTHY"} else None
+
+    async def healthy(self, target_pool: str, vm: VmRef, waiter: Waiter) -> bool:
+        """Whether this member is known to be sent traffic. A missing or stopped VM is not."""
         try:
-            report = await self.api.read(
-                "targetPools.getHealth", url, _HealthReportJson, waiter, post={"instance": instance}
-            )
+            return bool(await self.health(target_pool, vm, waiter))
         except (errors.Rejected, errors.Busy):
             return False
-        return any(status.health_state == "HEALTHY" for status in report.health_status)
 
     async def zone(self, zone: str, waiter: Waiter) -> dict[str, VmState]:
         """Every VM of a zone, or an error. An aggregated list would not do: it may be partial and succeed."""

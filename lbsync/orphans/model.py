@@ -7,14 +7,17 @@ from lbsync.gce.balancers import Kind
 
 
 class Evidence(enum.Enum):
-    """Why an orphan is, or is not, proven to be this cluster's."""
+    """Why an orphan is, or is not, proven to be this cluster's and unused."""
 
-    PROVEN = "it holds a living VM of this cluster, and none of another"
+    PROVEN = "it holds a living VM of this cluster and none of another, and serves nothing"
     HALF_DELETED = "lbsync has deleted all but its health check"
     NO_LIVING_MEMBER = "it holds no living VM, and a neighbouring cluster's broken one would look the same"
     YOUNG = "it is not known to be over an hour old, so Google's controller may still be at work on it"
     UNDESCRIBED = "it lacks Google's controller's description"
     ADDRESS_IN_USE = "a Service with no target pool of its own has its address, so it may carry traffic"
+    SERVING = "a member passes its health check, so it may serve a Service that this account cannot see"
+    NO_OWN_CHECK = "it has no health check of its own, so nothing tells whether it still serves"
+    HEALTH_UNKNOWN = "the health of its members was not read, so it may still serve"
     LONE_CHECK = "only a health check has this name"
 
     @property

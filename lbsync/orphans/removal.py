@@ -1,11 +1,11 @@
 """Deleting orphans, so that a run which is cut short at any step leaves what the next can finish."""
 
 import enum
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 
 from lbsync.core.problem import Problem
-from lbsync.gce import balancers, errors
+from lbsync.gce import balancers
 from lbsync.gce.balancers import Kind
 from lbsync.gce.compute import Compute
 from lbsync.orphans.model import Orphan, Part
@@ -65,13 +65,28 @@ async def remove(
             removal.state = DeletionState.DELETED
         except NotAnOrphan as refusal:
             removal.state, removal.reason = DeletionState.REFUSED, str(refusal)
-        except errors.ComputeError as error:
+        except Problem as error:
             removal.state, removal.reason = DeletionState.FAILED, str(error)
         on_end(removal)
 
-    for start in range(0, len(removals), _BATCH):
-        fresh = await survey(clients)
-        await tasks.gather(*(one(removal, fresh) for removal in removals[start : start + _BATCH]))
+    for batch in _batches(removals, clients.gce.budget.reads.limit // 2):
+        fresh = await survey(clients, health_of={each.orphan.name for each in batch if not each.named})
+        await tasks.gather(*(one(removal, fresh) for removal in batch))
+
+
+def _batches(removals: Sequence[OrphanDeletion], most_reads: int) -> Iterator[list[OrphanDeletion]]:
+    """A batch also ends at `most_reads` of health, so that reading them does not age its survey."""
+    batch: list[OrphanDeletion] = []
+    reads = 0
+    for removal in removals:
+        cost = 0 if removal.named else removal.orphan.living
+        if batch and (len(batch) == _BATCH or reads + cost > most_reads):
+            yield batch
+            batch, reads = [], 0
+        batch.append(removal)
+        reads += cost
+    if batch:
+        yield batch
 
 
 def _parts_left(removal: OrphanDeletion, fresh: Survey) -> tuple[Part, ...]:
@@ -88,6 +103,8 @@ def _parts_left(removal: OrphanDeletion, fresh: Survey) -> tuple[Part, ...]:
         raise NotAnOrphan(f"It is in use: {orphan.in_use}.")
     if not set(orphan.parts) <= set(removal.orphan.parts):
         raise NotAnOrphan("A part of it is newer than the list, so someone is at work on it.")
+    if error := fresh.health_errors.get(name):
+        raise Problem(f"Its health could not be read again. {error.cause}", error.remedy)
     if not (removal.named or orphan.proven):
         raise NotAnOrphan(f"It is no longer proven: {orphan.evidence.value}.")
     return orphan.parts

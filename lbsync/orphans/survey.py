@@ -1,20 +1,22 @@
 """Which load balancers are orphans, and which parts are theirs alone."""
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
+from dataclasses import replace
 
-from lbsync.core.model import ForwardingRule, TargetPool
+from lbsync.core.model import ForwardingRule, TargetPool, VmRef, VmState
 from lbsync.core.orphan_use import OrphanUse, why_not_own
 from lbsync.core.ownership import Ownership, has_stock_name, why_not_orphan
 from lbsync.core.problem import Problem
 from lbsync.gce import balancers
 from lbsync.gce.balancers import Entry, Inventory, Kind
 from lbsync.gce.compute import Compute
+from lbsync.orphans import health
 from lbsync.orphans.model import Evidence, Kept, Orphan, Part
 from lbsync.state.cache import read_snapshot
 from lbsync.state.clients import Clients
 from lbsync.state.snapshot import Snapshot
-from lbsync.util.wording import did_you_mean, summarize_names
+from lbsync.util.wording import count, did_you_mean, summarize_names
 
 MIN_AGE = 3600.0
 
@@ -44,7 +46,46 @@ class Survey:
         orphans = [self._whole(snapshot.target_pools[each.name], each.use or OrphanUse()) for each in leaked]
         # Health checks are global: any other lone one is likely a live load balancer's in another region.
         orphans += filter(None, map(self._lone_check, found.deleted_by_us))
-        self.orphans = {o.name: o for o in sorted(orphans, key=lambda o: (not o.proven, o.name))}
+        self.orphans = _in_order(orphans)
+        self.health_errors: dict[str, Problem] = {}
+        """By orphan, why its health could not be read."""
+
+    async def read_health(
+        self, compute: Compute, names: Collection[str] | None = None, seconds: float | None = None
+    ) -> None:
+        """Judges the orphans, or just the named ones, whose proof lacks only their members' health."""
+        members = {
+            name: self._may_serve(self._snapshot.target_pools[name])
+            for name, orphan in self.orphans.items()
+            if orphan.evidence is Evidence.HEALTH_UNKNOWN and (names is None or name in names)
+        }
+        for name, answer in (await health.serving(compute, members, seconds)).items():
+            if isinstance(answer, Problem):
+                self.health_errors[name] = answer
+            else:
+                evidence = Evidence.SERVING if answer else Evidence.PROVEN
+                self.orphans[name] = replace(self.orphans[name], evidence=evidence)
+        self.orphans = _in_order(self.orphans.values())
+
+    def doubts(self) -> list[Problem]:
+        """Each a reason why an orphan may be missing from the list, or from the proven ones."""
+        snapshot, found = self._snapshot, []
+        if zones := summarize_names(self.unreadable_zones):
+            found.append(
+                Problem(f"The VMs of {zones} cannot be read, so orphans may be missing.", "Try again.")
+            )
+        malformed = sum(each.nameless for each in snapshot.skipped if each.hides_members) + sum(
+            pool.malformed and has_stock_name(name) and not snapshot.owners.deriving(name)
+            for name, pool in snapshot.target_pools.items()
+        )
+        if malformed:
+            cause = f"{count(malformed, 'target pool')} cannot be read whole, so orphans may be missing."
+            found.append(Problem(cause, "Try again."))
+        if names := self.health_errors:
+            first = names[min(names)]
+            which = f"{count(len(names), 'orphan')} ({summarize_names(names)})"
+            found.append(Problem(f"The health of {which} was not read. {first.cause}", first.remedy))
+        return found
 
     @property
     def unreadable_zones(self) -> list[str]:
@@ -81,7 +122,7 @@ class Survey:
             expected.append(f"k8s-{pool.name}-http-hc")
         return Orphan(
             name=pool.name,
-            evidence=Evidence.ADDRESS_IN_USE if use.service else _evidence(pool, age, living),
+            evidence=Evidence.ADDRESS_IN_USE if use.service else self._evidence(pool, age, living),
             parts=(Part("targetPools", pool.name, pool.id), *(p for p in sorted_out if isinstance(p, Part))),
             age=age,
             service=pool.described_as,
@@ -93,6 +134,23 @@ class Survey:
             or next((f"forwarding rule {it.name} {it.reason}" for it in kept_rules), None),
             absent_firewalls=tuple(name for name in expected if name not in self._found.firewalls),
         )
+
+    def _evidence(self, pool: TargetPool, age: float | None, living: int) -> Evidence:
+        """For an orphan, whose every existing member is already known to be of this cluster."""
+        if not living:
+            return Evidence.NO_LIVING_MEMBER
+        if "/" not in (pool.described_as or ""):
+            return Evidence.UNDESCRIBED
+        if not (age and age > MIN_AGE):
+            return Evidence.YOUNG
+        if pool.name in pool.health_checks:
+            return Evidence.HEALTH_UNKNOWN
+        # The check that `Cluster` Services share passes with or without them. Without a rule none serves.
+        return Evidence.NO_OWN_CHECK if self._rules_to[pool.name] else Evidence.PROVEN
+
+    def _may_serve(self, pool: TargetPool) -> list[VmRef]:
+        state = self._snapshot.desired.state
+        return sorted(vm for vm in pool.members if state(vm) not in (VmState.ABSENT, VmState.STOPPED))
 
     def _forwarding_rules(self, pool: TargetPool) -> Iterator[Part | Kept]:
         others = (rule for rule in self._rules_to[pool.name] if rule.name != pool.name)
@@ -143,13 +201,8 @@ class Survey:
         return None if created is None else max(0.0, self._now - created)
 
 
-def _evidence(pool: TargetPool, age: float | None, living: int) -> Evidence:
-    """For an orphan, whose every existing member is already known to be of this cluster."""
-    if not living:
-        return Evidence.NO_LIVING_MEMBER
-    if "/" not in (pool.described_as or ""):
-        return Evidence.UNDESCRIBED
-    return Evidence.PROVEN if age and age > MIN_AGE else Evidence.YOUNG
+def _in_order(orphans: Collection[Orphan]) -> dict[str, Orphan]:
+    return {orphan.name: orphan for orphan in sorted(orphans, key=lambda it: (not it.proven, it.name))}
 
 
 def _if_described(kind: Kind, entry: Entry, expected: str | None) -> Part | Kept:
@@ -158,7 +211,10 @@ def _if_described(kind: Kind, entry: Entry, expected: str | None) -> Part | Kept
     return Part(kind, entry.name, str(entry.id))
 
 
-async def survey(clients: Clients) -> Survey:
+async def survey(
+    clients: Clients, *, health_of: Collection[str] | None = None, health_seconds: float | None = None
+) -> Survey:
+    """Health is read for the orphans in `health_of`, by default all, for at most `health_seconds`."""
     snapshot = await read_snapshot(clients)
     snapshot.raise_if_none_found()
     if snapshot.rules_error:
@@ -168,5 +224,7 @@ async def survey(clients: Clients) -> Survey:
             "A Service is too malformed to have a UID, and any seeming orphan could be its load balancer.",
             "Find it with `kubectl get services --all-namespaces`, and mend or delete it.",
         )
-    found = await balancers.inventory(Compute(clients.gce, snapshot.location))
-    return Survey(snapshot, found, clients.wall_time())
+    compute = Compute(clients.gce, snapshot.location)
+    found = Survey(snapshot, await balancers.inventory(compute), clients.wall_time())
+    await found.read_health(compute, health_of, health_seconds)
+    return found

@@ -15,6 +15,7 @@ def world():
     world.add_service("shop/web")
     world.proven = world.add_orphan(nodes, age=2 * 86400, service="previews/[red]\\u001b[2Jold")
     world.unproven = world.add_orphan()
+    world.compute.health = lambda *_: False
     return world
 
 
@@ -64,6 +65,35 @@ async def test_the_command_for_a_host_projects_firewalls_cannot_run_without_that
     assert subprocess.run(pasted, env={}, capture_output=True).stdout == b""
     said = subprocess.check_output(pasted, env={"HOST_PROJECT": "host"}, text=True)
     assert said.split()[3:] == [f"k8s-fw-{world.proven}", f"k8s-{world.proven}-http-hc", "--project", "host"]
+
+
+async def test_delete_spares_a_load_balancer_that_passes_its_health_check(world, env):
+    world.compute.health = lambda *_: True
+
+    result = await lbsync("orphans", "--delete", "--yes", "-o", "json", env=env)
+
+    assert (result.code, writes(world)) == (0, [])
+    assert {it["name"]: it["evidence"] for it in result.json["orphans"]}[world.proven] == "serving"
+
+
+async def test_health_that_cannot_be_read_fails_the_list_but_not_a_deletion_by_name(world, env):
+    world.compute.faults.fail("targetPools.getHealth", 403, times=None)
+
+    listed = await lbsync("orphans", "-o", "json", env=env)
+    named = await lbsync("orphans", "--delete", "--yes", world.proven, env=env)
+
+    assert (listed.code, named.code) == (1, 0)
+    assert world.proven in listed.json["notChecked"][0]
+
+
+async def test_a_target_pool_that_cannot_be_read_is_not_reported_as_no_orphan(world, env):
+    world.compute.delete_load_balancer(world.proven)
+    world.compute.target_pools[world.unproven].fields["healthChecks"] = 7
+
+    result = await lbsync("orphans", env=env)
+
+    assert result.code == 1
+    assert "the target pools that could be read" in result.out
 
 
 async def test_names_without_delete_are_wrong_usage():

@@ -20,7 +20,17 @@ def cluster(**options):
     world = World(**options)
     nodes = world.add_nodes("blue", 3)
     world.add_service("shop/web")
+    passing(world)
     return world, nodes
+
+
+def passing(world, *members):
+    """Only these pairs of a target pool and a Node pass a health check."""
+    world.compute.health = lambda name, vm: (name, vm[1]) in members
+
+
+def health_reads(world):
+    return [call for call in world.compute.calls if call.method == "targetPools.getHealth"]
 
 
 def everything(world):
@@ -129,6 +139,7 @@ async def test_an_unreadable_zone_proves_nothing():
     found = await survey(clients_for(world))
 
     assert (found.orphans, found.unreadable_zones) == ({}, ["us-central1-f"])
+    assert "us-central1-f" in found.doubts()[0].cause
 
 
 @on_virtual_time
@@ -172,7 +183,7 @@ async def test_the_clusters_shared_check_and_its_firewall_stay():
     world.add_service("shop/old", policy="Cluster", age=86400)
     world.delete_service("shop/old", leak=True)
 
-    await delete(world)
+    await delete(world, world.target_pool("shop/old"))
 
     shared = f"k8s-{world.compute.cluster_id}-node"
     assert everything(world) - before == {("httpHealthChecks", shared), ("firewalls", f"{shared}-http-hc")}
@@ -253,6 +264,7 @@ CHANGES = {
     "a neighbour's VM joins": lambda c, name: c.set_members(name, [c.add_vm("us-central1-a", "other")]),
     "its last living VM leaves": lambda c, name: c.set_members(name, []),
     "it is made again": lambda c, name: c.add_load_balancer(name, "a/b", c.members(name), age=86400),
+    "it begins to serve": lambda c, name: setattr(c, "health", lambda asked, _: asked == name),
     "a second rule targets it": lambda c, name: c.put(
         "forwardingRules", "mine", {"target": c.link("targetPools", name)}
     ),
@@ -381,3 +393,112 @@ async def test_a_hundred_orphans_go_through_faults_within_the_budget():
     assert everything(world) == before
     times = [call.at for call in deletions(world)]
     assert all(later - earlier >= 60 for earlier, later in zip(times, times[150:], strict=False))
+
+
+def hidden(world, **service):
+    """The load balancer of a Service that this account is not shown."""
+    name = world.add_service("secret/api", age=86400, **service)
+    world.delete_service("secret/api", leak=True)
+    return name
+
+
+@pytest.mark.parametrize("host", [0, -1])
+@on_virtual_time
+async def test_a_hidden_services_load_balancer_is_not_proven_while_one_of_many_members_serves(host):
+    world, _ = cluster()
+    world.add_nodes("green", 60)
+    name = hidden(world)
+    passing(world, (name, sorted(world.compute.members(name))[host][1]))
+
+    assert await delete(world) == []
+    assert (await listed(world))[name].evidence is Evidence.SERVING
+
+    await delete(world, name)
+    assert name not in world.compute.target_pools
+
+
+@on_virtual_time
+async def test_an_orphan_that_passes_on_a_port_which_another_service_now_has_is_not_proven():
+    world, nodes = cluster()
+    port = world.cluster.get("services", "web", "shop")["spec"]["healthCheckNodePort"]
+    name = hidden(world, health_check_port=port)
+    passing(world, (name, nodes[0]))
+
+    assert (await listed(world))[name].evidence is Evidence.SERVING
+
+
+@pytest.mark.parametrize("service", [{"policy": "Cluster"}, {"health_check": False}], ids=["shared", "none"])
+@on_virtual_time
+async def test_without_a_health_check_of_its_own_an_orphan_is_proven_only_once_it_has_no_rule(service):
+    world, _ = cluster()
+    name = hidden(world, **service)
+
+    assert (await listed(world))[name].evidence is Evidence.NO_OWN_CHECK
+    del world.compute.forwarding_rules[name]
+    assert (await listed(world))[name].proven
+    assert health_reads(world) == []
+
+
+@pytest.mark.parametrize("refusal", [(400,), (400, "resourceNotReady"), (403,), (404,), (503,)], ids=str)
+@on_virtual_time
+async def test_health_that_cannot_be_read_is_not_taken_for_unhealthy(refusal):
+    world, _ = cluster()
+    name = hidden(world)
+    world.compute.faults.fail("targetPools.getHealth", *refusal, times=None)
+
+    found = await survey(clients_for(world))
+
+    assert (found.orphans[name].evidence, choose(found)) == (Evidence.HEALTH_UNKNOWN, [])
+    assert name in found.doubts()[0].cause
+
+
+@on_virtual_time
+async def test_an_orphan_whose_health_cannot_be_read_again_is_spared():
+    world, _ = cluster()
+    hidden(world)
+
+    [removal] = await delete(
+        world, meanwhile=lambda: world.compute.faults.fail("targetPools.getHealth", 400, times=None)
+    )
+
+    assert (removal.state, deletions(world)) == (DeletionState.FAILED, [])
+
+
+@on_virtual_time
+async def test_an_orphan_that_serves_after_a_deletion_was_cut_short_is_spared():
+    world, nodes = cluster()
+    name = hidden(world)
+    await crash_after(world, 1)
+    await asyncio.sleep(60)
+    passing(world, (name, nodes[0]))
+
+    assert await delete(world) == []
+
+
+@on_virtual_time
+async def test_orphans_that_there_is_no_time_to_ask_about_are_listed_as_unproven():
+    world, _ = cluster()
+    world.add_nodes("green", 27)
+    for _ in range(200):
+        world.add_orphan(world.nodes())
+
+    found = await survey(clients_for(world), health_seconds=100)
+
+    proven = len(choose(found))
+    assert (len(found.orphans), len(found.health_errors)) == (200, 200 - proven)
+    assert 30 * proven <= len(health_reads(world)) <= min(30 * (proven + 4), 2 * 750)
+    assert "--reads-per-minute" in found.doubts()[0].remedy
+
+
+@on_virtual_time
+async def test_a_deletion_follows_its_last_health_read_closely_however_many_members_there_are():
+    world, _ = cluster()
+    world.add_nodes("green", 97)
+    names = [world.add_orphan(world.nodes()) for _ in range(20)]
+
+    await delete(world)
+
+    for name in names:
+        began = min(call.at for call in deletions(world) if name in call.target)
+        reads = [call.at for call in health_reads(world) if name in call.target]
+        assert (len(reads), began - reads[100] < 90) == (200, True)

@@ -33,9 +33,9 @@ _EXITS = {
 @option("--yes", is_flag=True, help="Do not ask.")
 @shared_options(audited=True)
 def orphans(names: tuple[str, ...], delete: bool, yes: bool, settings: Settings) -> None:
-    """List, and on request delete, load balancers that have outlived their Service.
+    """List, and on request delete, load balancers on target pools that have outlived their Service.
 
-    An unproven orphan could be a neighbouring cluster's, and is deleted only when it is named.
+    An unproven orphan could be a neighbouring cluster's, or still serve. It is deleted only when it is named.
     """
     if names and not delete:
         raise click.UsageError("Names say which orphans to delete. Give --delete too, or leave them out.")
@@ -45,14 +45,14 @@ def orphans(names: tuple[str, ...], delete: bool, yes: bool, settings: Settings)
 async def _run(settings: Settings, names: Sequence[str], *, delete: bool, yes: bool) -> int:
     async with open_clients(settings, writes=delete) as clients:
         async with stoppable(settings.timeout) as stop:
-            found = await survey(clients)
+            # Half the time, so that there is a list even where there are too many members to ask.
+            found = await survey(clients, health_of=names or None, health_seconds=settings.timeout / 2)
         if stop:
             raise cut_short(settings, stop)
-        blind = Exit.OK
-        if found.unreadable_zones:
-            blind = Exit.FAILED
-            zones = summarize_names(found.unreadable_zones)
-            terminal.tell(f"The VMs of {zones} cannot be read, so orphans may be missing here. Try again.")
+        for doubt in found.doubts():
+            terminal.tell(str(doubt))
+        # What is named is all that was asked for, so nothing can be missing from it.
+        blind = Exit.FAILED if found.doubts() and not names else Exit.OK
         if not delete:
             _list(settings, found)
             return blind
@@ -62,7 +62,7 @@ async def _run(settings: Settings, names: Sequence[str], *, delete: bool, yes: b
             terminal.tell(("Refused: ", "bold red"), refusal.cause, " Nothing was deleted.")
             if settings.json:
                 terminal.document("Error", {"cause": refusal.cause, "remedy": ""})
-            return worst(blind, Exit.REFUSED)
+            return Exit.FAILED if found.unreadable_zones else Exit.REFUSED
         if removals:
             _agree(settings, found, removals, yes=yes)
         code = await _delete(settings, clients, removals)
@@ -107,7 +107,8 @@ def _list(settings: Settings, found: Survey) -> None:
     listed = list(found.orphans.values())
     if not listed:
         project, region = found.location
-        terminal.say(f'No orphan was found in project "{project}", region "{region}".')
+        which = "the target pools that could be read" if found.doubts() else "the target pools"
+        terminal.say(f'No orphan is among {which} in project "{project}", region "{region}".')
         return
     _show(listed)
     if proven := sum(orphan.proven for orphan in listed):
@@ -163,9 +164,7 @@ def _summarize(settings: Settings, found: Survey, removals: Sequence[OrphanDelet
         terminal.document("Orphans", _body(found) | {"deletions": [_deletion(r) for r in removals]})
         return
     done = [removal.orphan for removal in removals if removal.state is DeletionState.DELETED]
-    terminal.say(
-        f"Deleted {count(len(done), 'load balancer')}." if removals else "There is nothing to delete."
-    )
+    terminal.say(f"Deleted {count(len(done), 'load balancer')}." if removals else "Nothing was deleted.")
     others: defaultdict[tuple[DeletionState, str], list[str]] = defaultdict(list)
     for removal in removals:
         if removal.state is not DeletionState.DELETED:
@@ -188,6 +187,7 @@ def _body(found: Survey) -> dict[str, Any]:
         "project": project,
         "region": region,
         "unreadableZones": found.unreadable_zones,
+        "notChecked": [str(doubt) for doubt in found.doubts()],
         "orphans": [_entry(orphan) for orphan in found.orphans.values()],
     }
 
