@@ -1,6 +1,5 @@
 """How many node changes a minute the API budget carries for this cluster."""
 
-import contextlib
 import math
 from collections.abc import AsyncIterator
 
@@ -10,7 +9,6 @@ from lbsync.doctor import daemon
 from lbsync.doctor.model import Check, CheckStatus, Known, Setup
 from lbsync.gce.budget import Limits
 from lbsync.gce.shares import budget_for, ordinary_writes
-from lbsync.kube.lease import LeaseState
 from lbsync.util.wording import count
 
 # One node replaced: a join and a departure.
@@ -23,8 +21,8 @@ async def node_changes(setup: Setup, known: Known) -> AsyncIterator[Check]:
     balanced = known.with_services().balanced
     if known.target_pools is None:
         raise Problem("It needs the list of target pools.")
-    leader = await _leader(setup, known)
-    scope = Scope(cluster_policy=bool(leader and leader.every_policy))
+    leader = await daemon.leader(setup, known.api_server())
+    scope = Scope(cluster_policy=leader is None or leader.every_policy)
     synced = sum(
         not why_not_synced(service, known.target_pools[name], scope)
         for name, service in balanced.items()
@@ -34,13 +32,6 @@ async def node_changes(setup: Setup, known: Known) -> AsyncIterator[Check]:
     yield _judge(
         published or setup.gce.budget.limits, "The daemon's" if published else "This command's", synced
     )
-
-
-async def _leader(setup: Setup, known: Known) -> LeaseState | None:
-    with contextlib.suppress(Problem):  # The check of the daemon reports it.
-        leases = await daemon.find(setup, known.api_server())
-        return next((lease for lease in leases if lease.held(setup.wall_time())), None)
-    return None
 
 
 def _judge(limits: Limits, whose: str, target_pools: int) -> Check:

@@ -105,10 +105,10 @@ def _unanswered(project: str, error: errors.ComputeError) -> Check:
     why = errors.quoted(error.detail or error.cause)
     summary = f"Resource Manager did not say which permissions are held: {why}."
     if not isinstance(error, errors.ComputeDenied):
-        return Check("iam", CheckStatus.NOT_CHECKED, summary)
+        return Check.unread("iam", summary, error.remedy)
     enable = ["gcloud", "services", "enable", "cloudresourcemanager.googleapis.com"]
     enable.append(f"--project={error.project or project}")
-    return Check("iam", CheckStatus.NOT_CHECKED, summary, "If its API is disabled:", (shlex.join(enable),))
+    return Check.unread("iam", summary, "If its API is disabled:", shlex.join(enable))
 
 
 def _grant(project: str, role: str, needed: frozenset[str], member: str) -> tuple[str, ...]:

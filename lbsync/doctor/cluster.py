@@ -42,14 +42,11 @@ async def objects(setup: Setup, known: Known) -> AsyncIterator[Check]:
         except Problem as problem:
             yield Check.of(name, CheckStatus.FAILED, problem)
             continue
-        if malformed := sorted(informer.unparsed):
-            yield Check(
-                name,
-                CheckStatus.WARNING,
-                f"lbsync skips {count(len(malformed), 'malformed object')}: {summarize_names(malformed)}.",
-                "Mend or delete what is malformed.",
-                subjects=tuple(malformed),
-            )
+        malformed = sorted(informer.unparsed)
+        if number := len(malformed) + informer.nameless:
+            names = summarize_names(malformed) or "without a name"
+            summary = f"lbsync skips {count(number, 'malformed object')}: {names}."
+            yield Check.unread(name, summary, "Mend or delete what is malformed.", subjects=malformed)
     if cluster.nodes.listed and cluster.services.listed:
         nodes, services = len(cluster.nodes.items), len(cluster.services.items)
         yield Check(

@@ -21,8 +21,13 @@ async def find(setup: Setup, kube: Kube) -> list[LeaseState]:
         return await find_leases(kube, setup.pod_namespace)
 
 
+async def leader(setup: Setup, kube: Kube) -> LeaseState | None:
+    return next((found for found in await find(setup, kube) if found.held(setup.wall_time())), None)
+
+
 async def lease(setup: Setup, known: Known) -> AsyncIterator[Check]:
     leases = await find(setup, known.api_server())
+    known.in_daemons_namespace = any(found.namespace == setup.pod_namespace for found in leases)
     if not leases:
         yield Check(
             "daemon",

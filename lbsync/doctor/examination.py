@@ -5,6 +5,7 @@ from collections.abc import AsyncIterator, Callable
 from lbsync.core.problem import Problem
 from lbsync.doctor import capacity, cloud, cluster, daemon, quotas, rbac, reachability, services, webhook
 from lbsync.doctor.model import Check, CheckStatus, Known, Setup
+from lbsync.kube.errors import Forbidden
 
 Step = Callable[[Setup, Known], AsyncIterator[Check]]
 
@@ -22,6 +23,8 @@ _STEPS: dict[str, Step] = {
     "daemon": daemon.lease,
     "budget": capacity.node_changes,
     "webhook": webhook.installed,
+    "services.endpoints": services.ready_endpoints,
+    "drain.pods": services.pods_found,
     "drain.replicas": services.replicas,
     "drain.disruption-budgets": services.disruption_budgets,
     "drain.pre-stop": services.pre_stop,
@@ -30,6 +33,8 @@ _STEPS: dict[str, Step] = {
     "quota.region": quotas.of_region,
     "quota.services": quotas.of_cluster,
 }
+# These read what the daemon's account is not meant to, so they are no part of a check of its access.
+_FOR_PEOPLE = {"webhook", "drain.pods", "drain.disruption-budgets", "drain.pre-stop", "upgrade"}
 
 
 class Examination:
@@ -49,7 +54,7 @@ class Examination:
 
     @property
     def passed(self) -> bool:
-        return all(check.status is not CheckStatus.FAILED for check in self.checks)
+        return not any(check.status is CheckStatus.FAILED or check.inconclusive for check in self.checks)
 
     async def run(self, setup: Setup) -> None:
         known = Known()
@@ -58,11 +63,18 @@ class Examination:
                 async for check in step(setup, known):
                     self._checks.append(check)
             except Problem as problem:
-                self._checks.append(Check.of(name, CheckStatus.NOT_CHECKED, problem))
+                self._checks.append(_not_checked(name, problem, known))
             del self._left[name]
 
     def give_up(self, why: str) -> None:
         """Accounts for the steps that `run` did not finish, if it was cancelled."""
         for name in self._left:
-            self._checks.append(Check(name, CheckStatus.NOT_CHECKED, why))
+            self._checks.append(Check.unread(name, why))
         self._left.clear()
+
+
+def _not_checked(name: str, problem: Problem, known: Known) -> Check:
+    if known.in_daemons_namespace and name in _FOR_PEOPLE and isinstance(problem, Forbidden):
+        summary = "The daemon's account has no need to read what this check does."
+        return Check(name, CheckStatus.NOT_CHECKED, summary, "Run `lbsync doctor` with your own account too.")
+    return Check.of(name, CheckStatus.NOT_CHECKED, problem)

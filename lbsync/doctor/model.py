@@ -2,7 +2,7 @@
 
 import enum
 import shlex
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Sequence
 from dataclasses import dataclass
 
 from lbsync.core.model import Location, Service, TargetPool
@@ -38,10 +38,23 @@ class Check:
     """Lines for a POSIX shell."""
     subjects: tuple[str, ...] = ()
     """All the names of which the summary gives a few."""
+    inconclusive: bool = False
+    """Not checked, though it applies and another run could check it. The examination then does not pass."""
 
     @classmethod
     def of(cls, check: str, status: CheckStatus, problem: Problem) -> "Check":
-        return cls(check, status, problem.cause, problem.remedy)
+        return cls(
+            check, status, problem.cause, problem.remedy, inconclusive=status is CheckStatus.NOT_CHECKED
+        )
+
+    @classmethod
+    def unread(
+        cls, check: str, summary: str, remedy: str = "", *commands: str, subjects: Iterable[str] = ()
+    ) -> "Check":
+        """A check that lacks something which it needed to read."""
+        return cls(
+            check, CheckStatus.NOT_CHECKED, summary, remedy, commands, tuple(subjects), inconclusive=True
+        )
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -75,7 +88,10 @@ class Known:
     location: Location | None = None
     target_pools: dict[str, TargetPool] | None = None
     snapshot: Snapshot | None = None
-    movable_pods: dict[Service, list[Pod]] | None = None
+    in_daemons_namespace: bool = False
+    """The command runs in a pod there, and so presumably as the daemon's account."""
+    pods: dict[Service, list[Pod]] | None = None
+    """Those behind each Service's endpoints."""
     budgets: Budgets | None = None
 
     def api_server(self) -> Kube:

@@ -31,9 +31,8 @@ async def of_region(setup: Setup, known: Known) -> AsyncIterator[Check]:
     project, region = known.in_project()
     found = await quotas(setup.gce, project, region)
     rules, addresses = found.get("EXTERNAL_NETWORK_LB_FORWARDING_RULES"), found.get("IN_USE_ADDRESSES")
-    # Scripts know this quota by either name. The project's FORWARDING_RULES leaves passthrough rules out.
-    for name in ("forwarding-rules", "regional-forwarding-rules"):
-        yield _headroom(name, f"forwarding rules in {region}", rules, setup)
+    # The project's FORWARDING_RULES leaves passthrough rules out.
+    yield _headroom("forwarding-rules", f"forwarding rules in {region}", rules, setup)
     yield _headroom("addresses", f"external addresses in {region}", addresses, setup)
     for name, (metric, noun) in _OF_BACKEND_SERVICES.items():
         if metric in found and found[metric].usage:

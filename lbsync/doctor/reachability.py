@@ -5,6 +5,7 @@ from collections.abc import AsyncIterator
 
 from lbsync.core.ownership import EVERY_POLICY
 from lbsync.core.problem import Problem
+from lbsync.core.reachability import Reachability
 from lbsync.doctor.model import Check, CheckStatus, Known, Setup
 from lbsync.state.clients import Clients
 from lbsync.state.every_kind import read_every_kind
@@ -23,27 +24,34 @@ async def services(setup: Setup, known: Known) -> AsyncIterator[Check]:
     clients = Clients(known.api_server(), setup.gce, *known.in_project(), setup.wall_time)
     snapshot = known.snapshot = await read_every_kind(clients)
     failing, doubts = list(outages(snapshot, EVERY_POLICY)), list(findings.doubts(snapshot, EVERY_POLICY, ()))
+    doubts += (it for it in findings.skipped_objects(snapshot) if it.severity is Severity.DOUBT)
     for outage in failing:
         status = CheckStatus.NOTE if outage.severity is Severity.NOTE else CheckStatus.FAILED
         yield _check(REACHABLE, status, outage)
     for doubt in doubts:
-        yield _check(REACHABLE, CheckStatus.NOT_CHECKED, doubt)
-    if not (failing or doubts or snapshot.backends.gaps()):
-        number = count(len(snapshot.reachability), "Service")
-        summary = f"Of {number} with a load balancer, none is down or unreachable."
+        yield _unread(REACHABLE, doubt)
+    if snapshot.backends.gaps():
+        yield Check.unread(REACHABLE, "For Services on backend services, it needs the list of those.")
+    elif not (failing or doubts):
+        read = sum(state is not Reachability.UNKNOWN for state in snapshot.reachability.values())
+        summary = f"Of {count(read, 'Service')} whose load balancer was read, none is down or unreachable."
         yield Check(REACHABLE, CheckStatus.OK, summary)
     if summaries := summarize_services(snapshot):
         tally = Counter((it.kind, it.state) for it in summaries)
         summary = "; ".join(f"{kind}: {number:,} {state}" for (kind, state), number in sorted(tally.items()))
         subjects = tuple(f"{it.service.key}: {it.kind}, {it.state}" for it in summaries)
-        yield Check(
-            "services.kinds", CheckStatus.OK, f"By kind of load balancer, {summary}.", subjects=subjects
-        )
+        well = all(it.state is Reachability.REACHABLE for it in summaries)
+        status = CheckStatus.OK if well else CheckStatus.NOTE
+        yield Check("services.kinds", status, f"By kind of load balancer, {summary}.", subjects=subjects)
     for finding in backend_findings(snapshot):
-        yield _check("services.backend-services", CheckStatus.NOT_CHECKED, finding)
+        yield _unread("services.backend-services", finding)
     for hidden in findings.hidden_nodes(snapshot):
         yield _check("nodes.hidden", CheckStatus.WARNING, hidden)
 
 
 def _check(name: str, status: CheckStatus, finding: Finding) -> Check:
     return Check(name, status, finding.message, finding.remedy, subjects=tuple(finding.names))
+
+
+def _unread(name: str, finding: Finding) -> Check:
+    return Check.unread(name, finding.message, finding.remedy, subjects=finding.names)

@@ -16,6 +16,7 @@ def world():
     world = World()
     world.add_nodes("blue", 2)
     world.add_service("shop/web")
+    world.add_workload("shop/web", pre_stop=30, min_available=1)
     return world
 
 
@@ -47,6 +48,15 @@ async def test_a_failure_is_printed_with_its_remedy_and_the_checks_go_on(world, 
     assert "gcloud iam roles create lbsync.writer --project=demo-project" in result.out
     assert "quota. --wide shows each." in result.out
     assert ", 1 failed, 1 warning, " in result.out.splitlines()[-1]
+
+
+async def test_pods_that_cannot_be_listed_end_in_not_passed(world, env):
+    world.cluster.faults.forbidden = {("list", "pods")}
+
+    result = await lbsync("doctor", env=env)
+
+    assert (result.code, ", 0 failed, " in result.out) == (1, True)
+    assert result.out.splitlines()[-1].startswith("Not passed: drain.")
 
 
 async def test_with_no_kubeconfig_and_no_google_credentials_both_are_reported(tmp_path):

@@ -9,7 +9,7 @@ from cryptography.hazmat.primitives.asymmetric import ec
 
 from lbsync.doctor.examination import Examination
 from lbsync.doctor.model import Setup
-from lbsync.kube.lease import micro_time
+from lbsync.kube.lease import micro_time, with_features
 from lbsync_fakes.kubernetes import manifests
 from lbsync_fakes.virtual import wall_time
 from lbsync_fakes.world import World
@@ -22,11 +22,15 @@ async def signed_in():
     return True
 
 
-async def examine(world, **changes):
+async def examination_of(world, **changes):
     clients, examination = clients_for(world), Examination()
     usual = {"kube": clients.kube, "gce": clients.gce, "sign_in": signed_in, "wall_time": wall_time}
     await examination.run(Setup(**usual | changes))
-    return {check.id: check for check in examination.checks}
+    return examination
+
+
+async def examine(world, **changes):
+    return {check.id: check for check in (await examination_of(world, **changes)).checks}
 
 
 def having(checks, *statuses):
@@ -42,6 +46,10 @@ def add_lease(world, namespace="tools", *, age=0, paused=False):
     }
     metadata = {"name": "lbsync", "namespace": namespace, "annotations": annotations}
     world.cluster.put({"kind": "Lease", "metadata": metadata, "spec": spec})
+
+
+def publish(world, *features):
+    world.cluster.put(with_features(world.cluster.get("leases", "lbsync", "tools"), "lbsync-1", features))
 
 
 def issue(name, issuer=None, *, days=(-1, 300)):

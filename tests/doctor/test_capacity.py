@@ -5,15 +5,9 @@ import pytest
 from lbsync.doctor.model import CheckStatus
 from lbsync.gce.budget import Limits
 from lbsync.kube import lease
-from tests.doctor.patient import examine, healthy
+from tests.doctor.patient import examine, healthy, publish
 from tests.support.transports import clients_for
 from tests.support.virtual import on_virtual_time
-
-
-def publish(world, *features):
-    world.cluster.put(
-        lease.with_features(world.cluster.get("leases", "lbsync", "tools"), "lbsync-1", features)
-    )
 
 
 def cluster(local, other=0):
@@ -73,3 +67,19 @@ async def test_without_a_readable_budget_on_the_lease_it_judges_its_own():
     check = (await examine(world, gce=clients_for(world, writes_per_minute=900).gce))["budget"]
 
     assert check.summary.startswith("This command's budget of 900 writes and 750 reads")
+
+
+@on_virtual_time
+async def test_with_no_daemon_every_target_pool_counts():
+    world = cluster(2, other=3)
+    world.cluster.delete("leases", "lbsync", "tools")
+
+    assert "in 5 target pools" in (await examine(world))["budget"].summary
+
+
+@on_virtual_time
+async def test_the_budget_of_a_daemon_whose_lease_cannot_be_read_is_not_checked():
+    world = cluster(2)
+    world.cluster.faults.forbidden = {("list", "leases")}
+
+    assert (await examine(world))["budget"].status is CheckStatus.NOT_CHECKED

@@ -106,9 +106,7 @@ async def test_a_remedy_keeps_names_as_text():
 @on_virtual_time
 async def test_each_missing_iam_permission_is_named_and_granted_by_the_remedy():
     world = healthy()
-    optional = {
-        **dict.fromkeys(permissions.ORPHAN_DELETER, CheckStatus.NOTE),
-    }
+    optional = dict.fromkeys(permissions.ORPHAN_DELETER, CheckStatus.NOTE)
     for permission in permissions.PURPOSE:
         world.compute.permissions = set(permissions.PURPOSE) - {permission}
 
@@ -194,16 +192,19 @@ async def test_services_at_risk_in_a_drain_are_named_for_each_risk():
     checks = await examine(world)
 
     assert {name: checks[name].subjects for name in having(checks, CheckStatus.WARNING)} == {
-        "drain.replicas": ("shop/alone",),
+        "drain.replicas": ("media/proxied", "shop/alone"),
         "drain.disruption-budgets": ("shop/unbudgeted",),
         "drain.blocking-budgets": ("shop/alone",),
-        "drain.pre-stop": ("media/abrupt", "media/hasty"),
-        "upgrade": ("media/abrupt", "media/hasty", "shop/alone", "shop/unbudgeted", "shop/web"),
+        "drain.pre-stop": ("media/abrupt", "media/hasty", "media/proxied"),
+        "upgrade": tuple(sorted(world.services)),
     }
-    assert checks["upgrade"].summary.endswith(
-        "one replica (shop/alone); no useful disruption budget (shop/unbudgeted); too short a preStop delay "
-        "(media/abrupt and media/hasty); no node gate (media/abrupt, media/hasty, shop/alone and 2 more)."
-    )
+    for reason in (
+        "one replica (media/proxied and shop/alone)",
+        "no useful disruption budget (shop/unbudgeted)",
+        "too short a preStop delay (media/abrupt, media/hasty and media/proxied)",
+        "no node gate (media/abrupt, media/hasty, shop/alone and 2 more)",
+    ):
+        assert reason in checks["upgrade"].summary
     assert "--selector=app=unbudgeted" in checks["drain.disruption-budgets"].commands[0]
 
 

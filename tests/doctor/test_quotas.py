@@ -9,7 +9,7 @@ from tests.support.virtual import on_virtual_time
 CHECKS = {
     "TARGET_POOLS": "quota.target-pools",
     "HEALTH_CHECKS": "quota.health-checks",
-    "EXTERNAL_NETWORK_LB_FORWARDING_RULES": "quota.regional-forwarding-rules",
+    "EXTERNAL_NETWORK_LB_FORWARDING_RULES": "quota.forwarding-rules",
     "IN_USE_ADDRESSES": "quota.addresses",
 }
 
@@ -41,13 +41,13 @@ async def test_the_projects_quota_of_forwarding_rules_does_not_bind_passthrough_
 
 
 @on_virtual_time
-async def test_both_names_of_the_forwarding_rule_check_report_the_regions_quota():
+async def test_one_check_reports_the_regions_quota_of_forwarding_rules():
     world = healthy()
     world.compute.quotas["EXTERNAL_NETWORK_LB_FORWARDING_RULES"] = 1
 
     failed = having(await examine(world), CheckStatus.FAILED)
 
-    assert failed == {"quota.forwarding-rules", "quota.regional-forwarding-rules"}
+    assert failed == {"quota.forwarding-rules"}
 
 
 @on_virtual_time

@@ -14,3 +14,15 @@ async def test_services_that_the_role_cannot_read_are_not_called_reachable():
     world.compute.permissions = TARGET_POOL_ROLE
 
     assert "services.reachable" in having(await examine(world), CheckStatus.NOT_CHECKED)
+
+
+@on_virtual_time
+async def test_a_service_whose_backend_service_is_gone_fails():
+    world = mixed(["external-ig", "internal-neg"])
+    del world.compute.backend_services[world.backends.services["shop/internal-neg"].name]
+
+    checks = await examine(world)
+
+    reachable = checks["services.reachable"]
+    assert (reachable.status, reachable.subjects) == (CheckStatus.FAILED, ("shop/internal-neg",))
+    assert checks["services.kinds"].status is not CheckStatus.OK

@@ -17,7 +17,7 @@ from lbsync.doctor.examination import Examination
 from lbsync.doctor.model import Check, CheckStatus, Setup
 from lbsync.gce.credentials import GoogleCredentials
 from lbsync.kube.client import Kube
-from lbsync.util.wording import count, shown, span
+from lbsync.util.wording import count, shown, span, summarize_names
 
 _LABELS = {
     CheckStatus.OK: ("ok", "green"),
@@ -37,6 +37,7 @@ def doctor(read_only: bool, settings: Settings) -> None:
     """Check access and set-up, and print each remedy. It changes nothing.
 
     Access is checked for the account that runs it. To check the daemon's, run it in the daemon's pod.
+    It exits 1 when a check fails, or when something that a check needs could not be read.
     """
     finish(_run(settings, read_only=read_only), json=settings.json)
 
@@ -61,6 +62,10 @@ async def _run(settings: Settings, *, read_only: bool) -> int:
             f"{totals[CheckStatus.OK]} ok, {totals[CheckStatus.FAILED]} failed, "
             f"{count(totals[CheckStatus.WARNING], 'warning')}, {totals[CheckStatus.NOT_CHECKED]} not checked."
         )
+        if open_checks := dict.fromkeys(check.id for check in examination.checks if check.inconclusive):
+            terminal.say(
+                ("Not passed: ", "bold red"), f"{summarize_names(open_checks)} could not be checked."
+            )
     return Exit.INTERRUPTED if stop.interrupted else Exit.OK if passed else Exit.FAILED
 
 
@@ -99,6 +104,7 @@ def _show_all(checks: list[Check]) -> None:
 
 def _show(check: Check) -> None:
     label, style = _LABELS[check.status]
+    style = "red" if check.inconclusive else style
     terminal.say((label.ljust(_WIDTH), style), (check.id, "bold"), f": {check.summary}", hang=_WIDTH)
     if check.remedy:
         terminal.say(" " * _WIDTH, check.remedy, hang=_WIDTH)
@@ -110,6 +116,7 @@ def _entry(check: Check) -> dict[str, Any]:
     return {
         "id": check.id,
         "status": check.status.value,
+        "inconclusive": check.inconclusive,
         "summary": check.summary,
         "remedy": check.remedy or None,
         "commands": list(check.commands),
