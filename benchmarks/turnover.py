@@ -12,7 +12,7 @@ from lbsync.util import tasks
 from lbsync_fakes import scenarios
 from lbsync_fakes.compute import Compute
 from lbsync_fakes.kubernetes import manifests
-from lbsync_fakes.world import Vm, World
+from lbsync_fakes.world import Vm, World, target_pool_name
 from tests.rig.stock import StockRig
 
 LANDS_WITHIN = 130
@@ -51,6 +51,8 @@ class Stage(Protocol):
     compute: Compute
     target_pools: dict[str, str]
     """By Service."""
+    cluster_policy: frozenset[str]
+    """The target pools of `Cluster` Services."""
 
     def vm(self, node: str) -> Vm: ...
 
@@ -67,6 +69,11 @@ class FakeStage:
     def __init__(self, world: World):
         self.compute, self.target_pools, self.vm = world.compute, world.services, world.vm
         self._world = world
+        self.cluster_policy = frozenset(
+            target_pool_name(service["metadata"]["uid"])
+            for service in world.cluster.list("services")
+            if service["spec"].get("externalTrafficPolicy") == "Cluster"
+        )
 
     async def join(self) -> str:
         return self._world.add_nodes(scenarios.NEW, 1)[0]
@@ -83,6 +90,7 @@ class RealStage:
 
     def __init__(self, rig: StockRig):
         self.compute, self.target_pools, self.vm = rig.compute, rig.target_pools, rig.vms.__getitem__
+        self.cluster_policy = frozenset[str]()
         self._rig = rig
         self._placed: set[str] = set()
 
@@ -121,7 +129,7 @@ class Play:
     async def run(self, *, to_the_horizon: bool = False) -> dict:
         """The figures. Unless told otherwise, it ends as soon as the last change has landed."""
         began, turnover = now(), self.turnover
-        waits = Waits(self._stage.compute, dict(map(self._hosting, self._hosts)))
+        waits = Waits(self._stage.compute, dict(map(self._hosting, self._hosts)), self._stage.cluster_policy)
         doomed = enumerate(self._nodes[: turnover.replacements])
         await tasks.gather(*(self._replace(node, number * turnover.every, waits) for number, node in doomed))
         while now() < began + turnover.horizon and (to_the_horizon or waits.open):

@@ -2,7 +2,7 @@
 
 import asyncio
 from collections import defaultdict
-from collections.abc import Awaitable
+from collections.abc import Awaitable, Collection
 from typing import TypeVar
 
 from benchmarks.process import now
@@ -19,13 +19,15 @@ _Wrong = tuple[str, Vm | None]
 class Waits:
     """Times each thing that is wrong with each target pool, from when it began until it ended.
 
-    A Service is unreachable while none of its pods is on a living member.
+    A `Local` Service is unreachable while none of its pods is on a living member, and a `Cluster` one while
+    it has no living member.
     """
 
-    def __init__(self, compute: Compute, hosts: dict[str, frozenset[Vm]]):
+    def __init__(self, compute: Compute, hosts: dict[str, frozenset[Vm]], cluster: Collection[str] = ()):
+        """`cluster` names the target pools of `Cluster` Services."""
         self.hosts = hosts
         """By target pool, the VMs that run its Service's pods."""
-        self._compute = compute
+        self._compute, self._cluster = compute, cluster
         self._living = frozenset(compute.vms)
         self._began, self._first_call = now(), len(compute.calls)
         self._since: dict[str, dict[_Wrong, float]] = {name: {} for name in hosts}
@@ -58,7 +60,7 @@ class Waits:
             "unreachable_service_seconds": round(sum(waits["outage"]), 1),
             **{
                 f"longest_{kind}_seconds": round(max(waits[kind], default=0), 2)
-                for kind in ("outage", "host_add", "add", "removal")
+                for kind in ("outage", "host_add", "add", "removal", "cluster_removal")
             },
             "calls": tally_by_caller(self._compute.calls[self._first_call :]),
         }
@@ -70,9 +72,14 @@ class Waits:
         wrongs: set[_Wrong] = {
             *(("add", vm) for vm in living - members),
             *(("removal", vm) for vm in members - living),
-            *(("host_add", vm) for vm in self.hosts[name] - members),
         }
-        if not any(vm in members and vm in living for vm in self.hosts[name]):
+        if name in self._cluster:
+            serving = members
+            wrongs.update(("cluster_removal", vm) for vm in members - living)
+        else:
+            serving = members & self.hosts[name]
+            wrongs.update(("host_add", vm) for vm in self.hosts[name] - members)
+        if serving.isdisjoint(living):
             wrongs.add(("outage", None))
         since, at = self._since[name], now()
         for wrong in since.keys() - wrongs:

@@ -21,15 +21,20 @@ def steady(
     pre_stop: float = 30,
     other_services: int = 0,
     orphans: int = 0,
+    cluster_services: int = 0,
     **options: Any,
 ) -> World:
-    """One node pool, "blue", and `Local` Services whose target pools are in sync.
+    """One node pool, "blue", and Services whose target pools are in sync.
 
+    `cluster_services` of them, spread evenly, have the `Cluster` policy, and the others `Local`.
     With no replicas the Services have no Pods and no endpoints, which is much faster to build.
     """
     world = World(**options)
     blue = world.add_nodes(OLD, nodes)
-    keys = world.add_services(services)
+    keys, members = [], tuple(sorted(world.vms(blue)))
+    for number in range(services):
+        cluster = number * cluster_services % services < cluster_services
+        keys += world.add_services(1, policy="Cluster" if cluster else "Local", members=members)
     _deploy(world, keys, blue, replicas, pre_stop)
     add_other_services(world, other_services)
     for _ in range(orphans):

@@ -6,7 +6,7 @@ import heapq
 import re
 import time
 from collections import Counter
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -25,6 +25,8 @@ DEFAULT_MAX_IN_FLIGHT = 256
 _BURST, _BURST_SECONDS = 64, 0.25
 # Our clock and Compute's disagree a little on when the minute turns.
 _CLOCK_MARGIN = 1.0
+# Seconds by which a call for a `Cluster` Service must be older than one of its priority to go before it.
+_LOCAL_HEAD_START = 30.0
 
 
 class Waiter:
@@ -34,12 +36,16 @@ class Waiter:
         self.priority = priority
         self.since: float | None = None
         """When the write that it asks for was first called for, if that was before it asked."""
+        self.cluster_policy = False
+        """Whether it works for a `Cluster` Service, which any living member can serve."""
         self.has_slot = False
         self._requeue: Callable[[], None] | None = None
 
-    def reprioritize(self, priority: Priority, since: float | None = None) -> None:
-        if (priority, since) != (self.priority, self.since):
-            self.priority, self.since = priority, since
+    def reprioritize(
+        self, priority: Priority, since: float | None = None, *, cluster_policy: bool = False
+    ) -> None:
+        if (priority, since, cluster_policy) != (self.priority, self.since, self.cluster_policy):
+            self.priority, self.since, self.cluster_policy = priority, since, cluster_policy
             if self._requeue:
                 self._requeue()
 
@@ -72,6 +78,25 @@ class _Place:
     waiter: Waiter = field(compare=False)
     granted: asyncio.Future[Token] = field(compare=False)
     vacated: bool = field(default=False, compare=False)
+
+
+class _Candidate(NamedTuple):
+    """The oldest call of a queue, when there is room for it."""
+
+    rank: Rank
+    arrival: int
+    since: float
+    claim: Claim
+
+
+def _first(candidates: Collection[_Candidate]) -> _Candidate:
+    """The ranks decide which priority has its turn. Within that priority, `Local` Services go first."""
+    best = min(candidates)
+    if not best.claim.cluster_policy:
+        return best
+    peers = (it for it in candidates if it.claim.priority is best.claim.priority)
+    ahead = (it for it in peers if not it.claim.cluster_policy and it.since < best.since + _LOCAL_HEAD_START)
+    return min(ahead, default=best)
 
 
 class RateLimiter:
@@ -108,7 +133,7 @@ class RateLimiter:
             if place:
                 place.vacated = True
             place = _Place(self._since(waiter, asked), arrival, waiter, granted)
-            claim = Claim(waiter.priority, waiter.has_slot, is_wait)
+            claim = Claim(waiter.priority, waiter.has_slot, is_wait, waiter.cluster_policy)
             heapq.heappush(self._queues.setdefault(claim, []), place)
             self._wake()
 
@@ -163,17 +188,17 @@ class RateLimiter:
         """The queue to serve now. With none, it sets an alarm for when a call becomes overdue."""
         if self.paused:
             return None
-        now, ranks, alarms = clock.now(), list[tuple[Rank, int, Claim]](), []
+        now, ready, alarms = clock.now(), list[_Candidate](), []
         for claim, place in self._heads():
             if not self._may_start(claim):
                 continue
             overdue_at = place.since + self._shares.overdue_after
             if rank := self._shares.rank(claim, place.since, self._usage, overdue=overdue_at <= now):
-                ranks.append((rank, place.arrival, claim))
+                ready.append(_Candidate(rank, place.arrival, place.since, claim))
             elif overdue_at > now:
                 alarms.append(overdue_at - now)
-        if ranks:
-            return min(ranks)[2]
+        if ready:
+            return _first(ready).claim
         if self._alarm:
             self._alarm.cancel()
         self._alarm = asyncio.get_running_loop().call_later(min(alarms), self._wake) if alarms else None

@@ -18,6 +18,8 @@ class Claim(NamedTuple):
     """Its job is already counted among those with an unfinished operation."""
     is_wait: bool = False
     """It waits for an operation."""
+    cluster_policy: bool = False
+    """It is for the target pool of a `Cluster` Service."""
 
 
 Usage = Mapping[Claim, int]

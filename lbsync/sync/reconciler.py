@@ -132,7 +132,7 @@ class Reconciler:
         # The wait for an operation is as urgent as the write that must follow it.
         ahead = (self._accepted and self._plan(after=self._accepted)) or plan
         self._turns.note(ahead)
-        self._waiter.reprioritize(*self._turns.standing(ahead))
+        self._waiter.reprioritize(*self._turns.standing(ahead), cluster_policy=not plan.service.local)
         if plan.steps and not self.writing:
             if (step := self._turns.choose(plan)) is not plan.steps[0]:
                 plan = replace(plan, steps=(step,))

@@ -1,6 +1,7 @@
 """The score of a turnover, against cases that can be worked out by hand."""
 
 import asyncio
+from dataclasses import replace
 
 import pytest
 
@@ -41,3 +42,15 @@ async def test_a_service_is_unreachable_from_its_nodes_death_until_the_successor
     waits = [figures[f"longest_{kind}_seconds"] for kind in ("outage", "host_add", "add", "removal")]
     assert (figures["unreachable_service_seconds"], waits) == (7, [7, 7, 17, 20])
     assert (figures["still_wrong"], round(figures["observed_seconds"])) == (0, 30)
+
+
+@on_virtual_time
+async def test_a_cluster_service_is_reachable_through_any_living_member():
+    world = scenarios.steady(2, 1, replicas=0, cluster_services=1)
+    it = Play(replace(ONE_NODE, pods=2), FakeStage(world), world.nodes())
+    await it.deploy()
+
+    figures = await it.run()
+
+    assert (figures["unreachable_service_seconds"], figures["longest_host_add_seconds"]) == (0, 0)
+    assert figures["longest_cluster_removal_seconds"] == pytest.approx(LANDS_WITHIN, abs=1)

@@ -1,4 +1,5 @@
 import asyncio
+import itertools
 
 import pytest
 
@@ -144,3 +145,34 @@ async def test_ordinary_operations_that_do_not_end_leave_a_slot_for_a_rescue():
         await asyncio.sleep(5)
         assert limiter.in_flight == 49
         assert round(*await calls(limiter, 1)) == 5
+
+
+def for_cluster_service(priority):
+    waiter = Waiter(priority)
+    waiter.reprioritize(priority, cluster_policy=True)
+    return waiter
+
+
+@pytest.mark.parametrize("priority", Priority)
+@pytest.mark.parametrize(("later", "local_is_first"), [(20, True), (40, False)])
+@on_virtual_time
+async def test_a_cluster_service_gives_way_to_local_ones_for_half_a_minute(priority, later, local_is_first):
+    limiter = writes(writes_per_minute=1)
+    await calls(limiter, 1)
+    cluster = asyncio.create_task(call(limiter, for_cluster_service(priority)))
+    await asyncio.sleep(later)
+
+    assert (await call(limiter, Waiter(priority)) < await cluster) == local_is_first
+
+
+@pytest.mark.parametrize(("more", "less"), list(itertools.pairwise(Priority)))
+@on_virtual_time
+async def test_a_cluster_service_goes_before_a_local_one_that_is_less_urgent(more, less):
+    limiter = writes(writes_per_minute=1)
+    await calls(limiter, 1)
+
+    local, cluster = await asyncio.gather(
+        call(limiter, Waiter(less)), call(limiter, for_cluster_service(more))
+    )
+
+    assert cluster < local

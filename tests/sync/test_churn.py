@@ -18,8 +18,11 @@ SERVICES, WRITES = 24, 78
 READS = 160
 
 
-async def played(name):
-    world = scenarios.steady(services=SERVICES, replicas=0)
+policies = pytest.mark.parametrize("cluster_services", [0, SERVICES // 3], ids=["local", "mixed"])
+
+
+async def played(name, cluster_services):
+    world = scenarios.steady(services=SERVICES, replicas=0, cluster_services=cluster_services)
     play = Play(TURNOVERS[name], FakeStage(world), world.nodes())
     await play.deploy()
     async with syncing(world, writes_per_minute=WRITES, reads_per_minute=READS):
@@ -37,14 +40,16 @@ async def every(seconds, change):
         await asyncio.sleep(seconds)
 
 
+@policies
 @on_virtual_time
-async def test_in_spot_churn_a_host_waits_for_at_most_one_other_operation():
-    assert (await played("spot"))["longest_host_add_seconds"] <= 22
+async def test_in_spot_churn_a_host_waits_for_at_most_one_other_operation(cluster_services):
+    assert (await played("spot", cluster_services))["longest_host_add_seconds"] <= 22
 
 
+@policies
 @on_virtual_time
-async def test_in_a_rolling_swap_a_service_waits_for_at_most_one_other_operation():
-    assert (await played("rolling-swap"))["longest_outage_seconds"] <= 22
+async def test_in_a_rolling_swap_a_service_waits_for_at_most_one_other_operation(cluster_services):
+    assert (await played("rolling-swap", cluster_services))["longest_outage_seconds"] <= 22
 
 
 @pytest.mark.parametrize("policy", ["Local", "Cluster"])

@@ -1,5 +1,7 @@
 import asyncio
 
+import pytest
+
 from lbsync_fakes import scenarios
 from tests.support.virtual import on_virtual_time, our_writes, repair
 from tests.sync.worlds import busiest_minute, most_at_once, partly_replaced, small
@@ -103,3 +105,19 @@ async def test_a_refusal_of_concurrent_operations_lowers_the_cap():
     assert all(world.members(key) == wanted for key in keys)
     assert sum(call.status == 403 for call in world.compute.calls) < 150
     assert max(write.done_at for write in our_writes(world)) < 1.5 * 400 / 20 * 9
+
+
+@pytest.mark.parametrize("members", ["", "ab"], ids=["rescue", "add"])
+@on_virtual_time
+async def test_at_equal_urgency_local_services_are_written_first(members):
+    world, *_ = small(services=0)
+    cluster = world.add_services(3, policy="Cluster", members=members)
+    local = world.add_services(3, members=members)
+
+    await repair(world, max_in_flight=1)
+
+    written = [write.target_pool for write in our_writes(world)]
+    assert ({*written[:3]}, {*written[3:]}) == (
+        {*map(world.target_pool, local)},
+        {*map(world.target_pool, cluster)},
+    )
