@@ -132,7 +132,7 @@ async def installed(setup: Setup, known: Known) -> AsyncIterator[Check]:
     else:
         yield Check("webhook", CheckStatus.OK, f"Configured as {summarize_names(found)}, and fails closed.")
     if draining := [c for c in found.values() if c.drains_on_delete]:
-        yield _callers(draining)
+        yield _callers(setup, draining)
     clients = {hook.client_config: c for c in found.values() for hook in c.guards}
     for client, owner in clients.items():
         if service := client.service:
@@ -150,20 +150,23 @@ async def installed(setup: Setup, known: Known) -> AsyncIterator[Check]:
     )
 
 
-def _callers(draining: list[_Configuration]) -> Check:
-    """Whether someone other than the API server could start a drain."""
-    summary = "Any pod that can reach the webhook can have a node pool drained"
-    restrict = "or let only the API server reach it, with the chart's networkPolicy.webhookFrom."
-    if any(c.uses_cert_manager for c in draining):
-        summary += ": under cert-manager, the webhook cannot register a secret path."
+def _callers(setup: Setup, draining: list[_Configuration]) -> Check:
+    """Whether the API server can start a drain. Nobody else can."""
+    lacking = [c for c in draining if c.guards == c.webhooks]
+    if not lacking:
         return Check(
-            "webhook.callers", CheckStatus.WARNING, summary, f"Set enableCertManager=false, {restrict}"
+            "webhook.callers", CheckStatus.OK, "Only the API server can make the webhook start a drain."
         )
-    if any(c.guards == c.webhooks for c in draining):
-        summary += ": it has not registered a secret path."
-        remedy = f"Upgrade the webhook if it is older than this command, or see its log for why; {restrict}"
-        return Check("webhook.callers", CheckStatus.WARNING, summary, remedy)
-    return Check("webhook.callers", CheckStatus.OK, "Only the API server can make the webhook start a drain.")
+    names = summarize_names([c.metadata.name for c in lacking])
+    services = {hook.client_config.service for c in lacking for hook in c.guards}
+    return Check(
+        "webhook.callers",
+        CheckStatus.WARNING,
+        f"A refused delete starts no drain: the webhook has not registered its secret path in {names}.",
+        "It must be running, with the RBAC feature drain-on-delete, and no policy may forbid the new entry. "
+        "Its log, and each refusal, quote the API server's answer.",
+        tuple(sorted({line for each in services if each for line in _look(setup, each, "logs")})),
+    )
 
 
 async def _or_not_checked(name: str, check: Awaitable[Check]) -> Check:

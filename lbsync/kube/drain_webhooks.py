@@ -2,8 +2,8 @@
 
 Each is a copy of an entry that the user installed, for deletes only, with a secret token at the end of its
 path. The user's entry is never changed, so Helm and GitOps tools find nothing to revert. The copy fails open,
-so a replica that does not know the token, such as one of an earlier release, blocks nothing: the user's
-entry still judges the same delete.
+so a replica that has yet to learn the token blocks nothing: the user's entry still judges the same delete.
+It has the same `caBundle`, which is also what cert-manager would write into it.
 """
 
 import re

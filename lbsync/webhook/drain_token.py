@@ -29,18 +29,27 @@ class DrainToken:
         self._name = configuration
         self._wanted = wanted
         self._token: str | None = None
-        self.required = wanted
-        """Whether a drain needs the token. It does unless the cluster has never let one be registered."""
+        self.obstacle = ""
+        """Why no drain can start, while drains are wanted and no token is registered."""
+
+    @property
+    def registered(self) -> bool:
+        return self._token is not None
 
     def matches(self, token: str) -> bool:
         return self._token is not None and token.isascii() and hmac.compare_digest(token, self._token)
 
     async def refresh(self) -> None:
-        # After that many lost races, the next poll tries again.
-        for _ in range(_RACES):
-            with contextlib.suppress(errors.Conflict):
-                await self._step()
-                return
+        """A failure is raised only while a token is in use. Without one it becomes the `obstacle`."""
+        try:
+            # After that many lost races, the next poll tries again.
+            for _ in range(_RACES):
+                with contextlib.suppress(errors.Conflict):
+                    return await self._step()
+        except errors.KubeError as error:
+            if self.registered:
+                raise
+            self._note_obstacle(error.cause)
 
     async def follow(self) -> NoReturn:
         await poll(self.refresh, POLL, on_failure="Cannot keep the drain's webhook registered")
@@ -49,35 +58,30 @@ class DrainToken:
         try:
             configuration = await self._kube.get(WEBHOOK_CONFIGURATIONS, self._name)
         except errors.KubeNotFound:
-            return
+            configuration = {}
         found = configuration.get("webhooks") or []
-        token = None
-        if self._wanted:
-            self._accept(token := drain_webhooks.registered_token(found))
-            token = token or drain_webhooks.new_token()
+        self._use(drain_webhooks.registered_token(found) if self._wanted else None)
+        token = (self._token or drain_webhooks.new_token()) if self._wanted else None
         webhooks = drain_webhooks.with_drain_webhooks(found, token)
-        if _by_name(webhooks) == _by_name(found):
-            return
-        try:
+        if _by_name(webhooks) != _by_name(found):
             await self._kube.replace(WEBHOOK_CONFIGURATIONS, configuration | {"webhooks": webhooks})
-        except errors.KubeError as error:
-            # A policy of the cluster may forbid the entry. An outage or a lost race says nothing of that.
-            if self._token or type(error) not in (errors.Forbidden, errors.KubeError):
-                raise
-            if self.required:
-                warn_unprotected(error.cause)
-            self.required = False
-        else:
-            self._accept(token)
             log.info("Registered the drain's webhook" if token else "Removed the drain's webhook")
+        self._use(drain_webhooks.registered_token(webhooks))
+        if not self.registered:
+            self._note_obstacle(
+                f'No ValidatingWebhookConfiguration "{self._name}" calls /validate. '
+                "Check --webhook-configuration."
+            )
 
-    def _accept(self, token: str | None) -> None:
+    def _use(self, token: str | None) -> None:
+        self._token = token
         if token:
-            self._token, self.required = token, True
+            self.obstacle = ""
 
-
-def warn_unprotected(why: str) -> None:
-    log.warning("Whoever can reach this port can start a drain", why=why, remedy="Run `lbsync doctor`.")
+    def _note_obstacle(self, cause: str) -> None:
+        if self._wanted and cause != self.obstacle:
+            self.obstacle = cause
+            log.warning("No drain can start, as the secret path is not registered", error=cause)
 
 
 def _by_name(webhooks: list[Json]) -> dict[str, Json]:

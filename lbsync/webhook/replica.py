@@ -22,7 +22,7 @@ from lbsync.webhook import server
 from lbsync.webhook.admission import Admission, AdmissionOptions
 from lbsync.webhook.certificates.secret import Names, OwnCertificate
 from lbsync.webhook.certificates.tls import CertificateFiles, Tls
-from lbsync.webhook.drain_token import DrainToken, warn_unprotected
+from lbsync.webhook.drain_token import DrainToken
 
 log = structlog.get_logger()
 
@@ -65,16 +65,16 @@ async def run_webhook(
             log.warning("Without a cluster, scaling a MachinePool to zero is refused", error=problem.cause)
 
         drains = policy.drain_on_delete and not policy.warn_only
-        token = None
         keepers: list[_Keeper]
         if options.certificate_files:
             keepers = [CertificateFiles(tls, *options.certificate_files)]
-            if drains:
-                warn_unprotected("With --tls-cert-file, the webhook does not edit its configuration.")
         else:
             assert clients is not None
-            token = DrainToken(clients.kube, options.names.configuration, wanted=drains)
-            keepers = [OwnCertificate(tls, clients, options.names), token]
+            keepers = [OwnCertificate(tls, clients, options.names)]
+        token = None
+        # With neither job, the account has no right to the configuration.
+        if clients and (drains or not options.certificate_files):
+            keepers.append(token := DrainToken(clients.kube, options.names.configuration, wanted=drains))
         await _first_refresh(keepers, options.start_within)
 
         admission = Admission(gce, clients, policy)

@@ -5,6 +5,7 @@ import contextlib
 import re
 import ssl
 from collections.abc import AsyncIterator
+from dataclasses import replace
 
 import structlog
 from aiohttp import web
@@ -31,6 +32,7 @@ MAX_CONNECTIONS = 256
 MAX_REVIEWS = 224
 # Of two refusals the API server shows the first, and the one that starts a drain has more to say.
 HEAD_START = 1.0
+_NO_DRAIN = "The webhook can start no drain, as its secret path is not registered."
 _DEFAULT_TIMEOUT, _LONGEST_TIMEOUT = 10, 30
 _BUCKETS = (0.01, 0.05, 0.1, 0.25, 0.5, 1, 2, 5, 10, 30)
 
@@ -86,19 +88,21 @@ class _Handler:
             return self._reject(503, f"{MAX_REVIEWS} reviews are under way already. Try again.")
         deadline = began + time_to_answer(http.query.get("timeout", ""))
         has_token = "token" in http.match_info
-        may_drain = has_token or not (self._token and self._token.required)
         self._under_way += 1
         try:
             with self._connections.busy(http):
                 within = max(deadline - clock.now(), 0.1)
-                answer = await self._admission.decide(request, within, may_drain=may_drain)
+                answer = await self._admission.decide(request, within, may_drain=has_token)
                 # The API server sends a delete to both paths, and it counts once.
                 if not has_token:
                     self._decisions.labels(answer.decision).inc()
                     self._seconds.observe(clock.now() - began)
                     _audit(request, answer)
-                if not may_drain and _could_start_a_drain(request, answer):
-                    await asyncio.sleep(min(HEAD_START, deadline - clock.now()))
+                if not has_token and self._token and _could_start_a_drain(request, answer):
+                    if self._token.registered:
+                        await asyncio.sleep(min(HEAD_START, deadline - clock.now()))
+                    elif obstacle := self._token.obstacle:
+                        answer = replace(answer, reason=f"{answer.reason} {_NO_DRAIN} {obstacle}")
         finally:
             self._under_way -= 1
         (log.info if answer.decision is Decision.ALLOWED else log.warning)(
@@ -153,7 +157,7 @@ async def serve(
 ) -> AsyncIterator[int]:
     """Yields the port. At the end, requests under way are still answered.
 
-    Without a `token`, any caller can start a drain where `admission` starts them.
+    Only a request whose path ends in the `token` can start a drain.
     """
     connections = ConnectionLimit(MAX_CONNECTIONS)
     app = web.Application()

@@ -5,11 +5,14 @@ import ssl
 
 import pytest
 
+from lbsync.kube.drain_webhooks import registered_token
 from lbsync_fakes.served import served
 from tests.guard.worlds import drained, swapping
 from tests.support.inprocess import invoke, run_against
 from tests.webhook.kinds import CONNECTOR
 from tests.webhook.serving import ON_LOOPBACK, Client, new_pair, process
+from tests.webhook.test_certificates import CONFIGURATIONS, configure
+from tests.webhook.test_drain_token import marked, webhooks
 
 
 def save(pair, directory):
@@ -82,6 +85,21 @@ async def test_it_makes_a_certificate_counts_its_decisions_and_stops_on_sigterm(
         assert not any("exception" in line or line["severity"] == "ERROR" for line in webhook.log)
     assert 'lbsync_admissions_total{decision="refused"} 1.0' in metrics
     assert 'lbsync_admissions_total{decision="malformed"} 1.0' in metrics
+
+
+@pytest.mark.parametrize("forbidden", [False, True])
+async def test_with_certificate_files_the_plain_path_judges_and_starts_no_drain(tmp_path, forbidden):
+    world, pair = configure(swapping()), new_pair()
+    if forbidden:
+        world.cluster.faults.forbidden.add(("get", CONFIGURATIONS))
+    arguments = ("--cluster=prod", "--drain-on-delete", *save(pair, tmp_path))
+    async with served(world, tmp_path) as env, process(*arguments, env=env) as webhook:
+        client = Client((await webhook.says("Serving the webhook"))["port"], pair.certificate)
+        reply = await client.post(CONNECTOR.review(CONNECTOR.make(world)))
+
+    assert (reply.response["allowed"], marked(world)) == (False, [])
+    assert ("can start no drain" in reply.response["status"]["message"]) is forbidden
+    assert (registered_token(webhooks(world)) is None) is forbidden
 
 
 async def test_a_remote_one_needs_no_cluster_and_serves_new_certificate_files_without_a_restart(tmp_path):

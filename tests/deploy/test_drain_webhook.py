@@ -9,6 +9,7 @@ import pytest
 
 from lbsync.kube import marks
 from lbsync.kube.drain_webhooks import registered_token
+from tests.cli.test_webhook import save
 from tests.deploy import chart
 from tests.deploy.chart import NAMESPACE
 from tests.deploy.test_installed import (
@@ -23,7 +24,7 @@ from tests.deploy.test_installed import (
 from tests.rig.ports import free_port
 from tests.support.command import eventually, lbsync
 from tests.webhook.kinds import CONNECTOR
-from tests.webhook.serving import Client
+from tests.webhook.serving import Client, new_pair
 
 __all__ = ["release", "server"]
 pytestmark = pytest.mark.slow
@@ -31,9 +32,11 @@ pytestmark = pytest.mark.slow
 CONFIGURATION = ("validatingwebhookconfigurations", "lbsync")
 DRAINING = "draining|being marked for a drain"
 # Nothing here routes a Service's address, so the API server is given a URL in its place.
+# Nor does it know cert-manager's kinds.
 POST_RENDERER = """#!{python}
 import re, sys
-print(re.sub(r"service:\\n(.*\\n)+? +path: (.*)", r"url: https://127.0.0.1:{port}\\2", sys.stdin.read()))
+text = "\\n---".join(it for it in sys.stdin.read().split("\\n---") if "apiVersion: cert-manager.io" not in it)
+print(re.sub(r"service:\\n(.*\\n)+? +path: (.*)", r"url: https://127.0.0.1:{port}\\2", text))
 """
 
 
@@ -49,9 +52,11 @@ class Installation:
         release.add_service("shop/web")
         declare_blue(self.kube)
 
-    def helm(self, verb, **webhook):
+    def helm(self, verb, cert_manager=False, **webhook):
         values = {"drainOnDelete": True} | webhook
-        return self.release.helm(verb, f"--post-renderer={self._renderer}", webhook=values)
+        return self.release.helm(
+            verb, f"--post-renderer={self._renderer}", webhook=values, enableCertManager=cert_manager
+        )
 
     async def start(self, *arguments):
         await self.release.start("lbsync-webhook", f"--webhook-address=127.0.0.1:{self.port}", *arguments)
@@ -121,23 +126,45 @@ async def test_upgrades_and_syncs_keep_the_token_and_never_interrupt_admission(i
     await installed.drains()
 
 
-async def test_a_replica_that_knows_no_token_still_refuses_drains_and_admits(installed, tmp_path):
-    """As one of the release before does, during a rollout or after a rollback."""
+async def test_under_cert_manager_only_the_api_server_starts_a_drain(release, tmp_path):
+    """This test plays cert-manager: it issues the certificate, and fills `caBundle` of every entry."""
+    installation, pair = Installation(release, tmp_path), new_pair()
+    installation.helm("install", cert_manager=True)
+    await installation.start(*save(pair, tmp_path))
+    await eventually(lambda: registered_token(installation.webhooks()))
+    injected = installation.webhooks()
+    for entry in injected:
+        entry["clientConfig"]["caBundle"] = base64.b64encode(pair.certificate).decode()
+    release.kube.patch(*CONFIGURATION, {"webhooks": injected})
+    await installation.judges()
+
+    review = CONNECTOR.review(release.kube.get(*DELETE_BLUE))
+    reply = await Client(installation.port, pair.certificate).post(review)
+
+    assert LISTED in reply.response["status"]["message"]
+    assert installation.marked() == []
+    await installation.drains()
+    assert (installation.webhooks(), release.forbidden()) == (injected, set())
+
+
+async def test_a_replica_that_knows_no_token_still_refuses_and_admits(installed, tmp_path):
     await installed.start()
     await installed.release.stop()
     for name, content in installed.secret().items():
         (tmp_path / name).write_bytes(content)
+    files = (f"--tls-cert-file={tmp_path / 'tls.crt'}", f"--tls-key-file={tmp_path / 'tls.key'}")
 
-    await installed.start(f"--tls-cert-file={tmp_path / 'tls.crt'}", f"--tls-key-file={tmp_path / 'tls.key'}")
+    await installed.start(*files, "--webhook-configuration=another")
 
     assert registered_token(installed.webhooks())
-    await installed.drains()
+    await comes_to_say("can start no drain", installed.kube.delete, *DELETE_BLUE)
+    assert installed.marked() == []
     kept = {"metadata": {"annotations": {"cnrm.cloud.google.com/deletion-policy": "abandon"}}}
     installed.kube.patch(*DELETE_BLUE, kept)
     assert await refusal(installed.kube.delete, *DELETE_BLUE) == ""
 
 
-async def test_doctor_tells_whether_the_charts_own_configuration_is_protected(release, server):
+async def test_doctor_tells_whether_a_refused_delete_can_start_a_drain(release, server):
     async def callers():
         env = release.environment() | {"KUBECONFIG": str(server.kubeconfig())}
         checks = (await lbsync("doctor", "-o", "json", env=env)).json["checks"]

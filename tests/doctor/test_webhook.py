@@ -81,9 +81,9 @@ async def test_a_secret_that_may_not_be_read_is_not_checked():
     ("registered", "cert_manager", "status", "words"),
     [
         (True, False, CheckStatus.OK, "Only the API server"),
-        (False, False, CheckStatus.WARNING, "has not registered"),
-        (False, True, CheckStatus.WARNING, "under cert-manager"),
-        (True, True, CheckStatus.WARNING, "under cert-manager"),
+        (False, False, CheckStatus.WARNING, "starts no drain"),
+        (False, True, CheckStatus.WARNING, "starts no drain"),
+        (True, True, CheckStatus.OK, "Only the API server"),
     ],
 )
 @on_virtual_time

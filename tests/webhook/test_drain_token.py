@@ -57,36 +57,80 @@ async def test_only_the_registered_path_starts_a_drain_and_the_plain_one_still_j
     assert marked(world) == world.nodes("blue")
 
 
-async def test_while_its_configuration_is_missing_nobody_can_start_a_drain():
+async def test_while_its_configuration_is_missing_no_drain_starts_and_the_refusal_says_why():
     world = swapping()
 
-    await delete_blue(world, await started(world), "/validate")
+    reply = await delete_blue(world, await started(world), "/validate")
+
+    assert marked(world) == []
+    assert 'No ValidatingWebhookConfiguration "lbsync"' in reply.response["status"]["message"]
+
+
+async def test_a_server_without_a_token_starts_no_drain():
+    world = swapping()
+
+    await delete_blue(world, None, "/validate")
 
     assert marked(world) == []
 
 
-async def test_where_the_cluster_forbids_the_entry_drains_go_on_and_the_log_says_so_once(logs):
+@pytest.mark.parametrize("verb", ["get", "update"])
+async def test_while_the_entry_is_forbidden_no_drain_starts_and_the_refusal_and_the_log_say_why(verb, logs):
     world = configure(swapping())
-    world.cluster.faults.forbidden.add(REFUSE_WRITES)
+    world.cluster.faults.forbidden.add((verb, CONFIGURATIONS))
     token = await started(world)
     await token.refresh()
 
-    await delete_blue(world, token, "/validate")
+    refusal = (await delete_blue(world, token, "/validate")).response["status"]["message"]
 
-    assert marked(world) == world.nodes("blue")
-    assert sum("can start a drain" in line["event"] for line in logs) == 1
+    assert marked(world) == []
+    assert "Run `lbsync drain blue`" in refusal
+    assert f"may not {verb} {CONFIGURATIONS}" in refusal.partition("can start no drain")[2]
+    (line,) = (line for line in logs if line["event"].startswith("No drain can start"))
+    assert f"may not {verb}" in line["error"]
+
+    world.cluster.faults.forbidden.clear()
+    await token.refresh()
+    assert (token.obstacle, token.matches(registered_token(webhooks(world)))) == ("", True)
 
 
 @on_virtual_time
-async def test_a_replica_that_has_had_a_token_never_goes_without():
+async def test_a_removed_token_is_void_even_when_no_other_can_be_registered():
+    world = configure(World())
+    token, old = await started(world), registered_token(webhooks(world))
+    configure(world).cluster.faults.forbidden.add(REFUSE_WRITES)
+
+    await token.refresh()
+
+    assert (token.matches(old), bool(token.obstacle)) == (False, True)
+
+
+@on_virtual_time
+async def test_a_token_outlasts_a_failed_read():
     world = configure(World())
     token = await started(world)
-    configure(world).cluster.faults.forbidden.add(REFUSE_WRITES)
+    world.cluster.faults.forbidden.add(("get", CONFIGURATIONS))
 
     with pytest.raises(Problem):
         await token.refresh()
 
-    assert token.required
+    assert token.matches(registered_token(webhooks(world)))
+
+
+@on_virtual_time
+async def test_a_bundle_that_cert_manager_writes_into_every_entry_is_left_alone():
+    world = configure(World())
+    token = await started(world)
+    injected = [
+        each | {"clientConfig": each["clientConfig"] | {"caBundle": "Y2E="}} for each in webhooks(world)
+    ]
+    world.cluster.patch(CONFIGURATIONS, "lbsync", {"webhooks": injected})
+    calls = len(world.cluster.calls)
+
+    await token.refresh()
+
+    assert webhooks(world) == injected
+    assert {call.verb for call in list(world.cluster.calls)[calls:]} == {"get"}
 
 
 @on_virtual_time

@@ -37,7 +37,7 @@ _FILE = {"type": click.Path(path_type=Path, readable=False), "metavar": "FILE"}
     "--webhook-configuration",
     type=values.NAME,
     default=WEBHOOK_CONFIGURATION,
-    help="The ValidatingWebhookConfiguration that it keeps up to date.",
+    help="The ValidatingWebhookConfiguration in which it keeps caBundle and the drain's secret path.",
 )
 @shared_options(log_level="info", output=False, audited=True)
 def webhook(
