@@ -53,11 +53,6 @@ def of_services(snapshot: Snapshot, outage_seconds: float) -> Iterator[Metric]:
         "Service-seconds spent down or unreachable.",
         outage_seconds,
     )
-    yield gauge(
-        "lbsync_target_pools_without_living_member",
-        "Target pools of this cluster's Services in which no VM is running.",
-        sum(snapshot.reachability.get(service.key) is Reachability.DOWN for _, service in snapshot.ours()),
-    )
 
 
 def of_target_pools(snapshot: Snapshot, plans: Sequence[Plan]) -> Iterator[Metric]:

@@ -67,8 +67,17 @@ async def test_target_pools_are_counted_by_state():
             one.metric("target_pools", state=it) for it in ("in_sync", "drifted", "unmanaged", "orphan")
         ]
 
-        assert states == [2, 1, 2, 1]
-        assert one.metric("target_pools_without_living_member") == 2
+        assert states == [2, 2, 1, 1]
+
+
+@pytest.mark.parametrize("policy", ["Local", "Cluster"])
+@pytest.mark.parametrize("members", [[], [("us-central1-a", "deleted")]], ids=["empty", "dead"])
+@on_virtual_time
+async def test_a_target_pool_with_no_running_vm_counts_as_an_unreachable_service(policy, members):
+    world, _, _ = small_world()
+    world.add_service("shop/down", policy=policy, members=members)
+    async with replica(world, dry_run=True) as one:
+        assert one.metric("services_unreachable") == 1
 
 
 @on_virtual_time

@@ -12,7 +12,6 @@ tests:
       - {series: 'lbsync_dry_run{instance="a"}', values: 0x120}
       - {series: 'lbsync_held_removals{instance="a"}', values: 0x10 4 4 0x110}
       - {series: 'lbsync_oldest_drift_seconds{instance="a"}', values: 0x10 20 0x110}
-      - {series: 'lbsync_target_pools_without_living_member{instance="a"}', values: 0x10 236 0x110}
       - {series: 'lbsync_services_unreachable{instance="a"}', values: 0x10 12 0x110}
       - {series: 'lbsync_watch_stale{instance="a", resource="nodes"}', values: 0x10 1 1 0x110}
       - {series: 'lbsync_last_success_timestamp_seconds{instance="a"}', values: 0+60x120}
@@ -43,26 +42,6 @@ tests:
               summary: Clients cannot reach a Service through its load balancer.
               description: "Services that are down or unreachable: 1. Run `lbsync status`."
               runbook_url: docs/runbook.md#lbsyncserviceunreachable
-
-  - name: a target pool with no living member pages, by the leader's word
-    interval: 1m
-    input_series:
-      - {series: 'lbsync_leader{cluster="down", instance="a"}', values: 1x10}
-      - {series: 'lbsync_target_pools_without_living_member{cluster="down", instance="a"}', values: 3x10}
-      - {series: 'lbsync_leader{cluster="cured", instance="a"}', values: 1x10}
-      - {series: 'lbsync_leader{cluster="cured", instance="b"}', values: 0x10}
-      - {series: 'lbsync_target_pools_without_living_member{cluster="cured", instance="a"}', values: 0x10}
-      - {series: 'lbsync_target_pools_without_living_member{cluster="cured", instance="b"}', values: 3x10}
-    alert_rule_test:
-      - {alertname: LbsyncTargetPoolWithoutLivingMember, eval_time: 1m}
-      - alertname: LbsyncTargetPoolWithoutLivingMember
-        eval_time: 3m
-        exp_alerts:
-          - exp_labels: {cluster: down, severity: critical}
-            exp_annotations:
-              summary: A Service is down, because its target pool lists no running VM.
-              description: "Target pools with no living member: 3. Run `lbsync status`."
-              runbook_url: docs/runbook.md#lbsynctargetpoolwithoutlivingmember
 
   - name: a dry run reports lasting drift, and needs no leader
     interval: 1m

@@ -4,7 +4,7 @@ groups:
   - name: lbsync-daemon
     interval: 30s
     rules:
-      # A standby's view lags by up to a resync. So the first four take the leader's, when there is a leader.
+      # A standby's view lags by up to a resync. So the first three take the leader's, when there is a leader.
       - alert: LbsyncServiceUnreachable
         expr: >-
           (max by (cluster, namespace) (lbsync_services_unreachable and lbsync_leader == 1)
@@ -16,18 +16,6 @@ groups:
           summary: Clients cannot reach a Service through its load balancer.
           description: "Services that are down or unreachable: {{ $value }}. Run `lbsync status`."
           runbook_url: docs/runbook.md#lbsyncserviceunreachable
-
-      - alert: LbsyncTargetPoolWithoutLivingMember
-        expr: >-
-          (max by (cluster, namespace) (lbsync_target_pools_without_living_member and lbsync_leader == 1)
-          or max by (cluster, namespace) (lbsync_target_pools_without_living_member)) > 0
-        for: 2m
-        labels:
-          severity: critical
-        annotations:
-          summary: A Service is down, because its target pool lists no running VM.
-          description: "Target pools with no living member: {{ $value }}. Run `lbsync status`."
-          runbook_url: docs/runbook.md#lbsynctargetpoolwithoutlivingmember
 
       - alert: LbsyncLastingDrift
         expr: >-
