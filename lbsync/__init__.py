@@ -3,4 +3,4 @@
 The command line is the interface. The only public Python name is `__version__`.
 """
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"

@@ -10,7 +10,7 @@ spec:
   project: default
   source:
     repoURL: REPOSITORY
-    targetRevision: v0.2.0
+    targetRevision: v0.3.0
     path: deploy/helm/lbsync
     helm:
       releaseName: lbsync

@@ -8,7 +8,7 @@ spec:
   interval: 10m
   url: REPOSITORY
   ref:
-    tag: v0.2.0
+    tag: v0.3.0
 ---
 apiVersion: helm.toolkit.fluxcd.io/v2
 kind: HelmRelease

@@ -6,7 +6,7 @@ metadata:
   labels:
     app.kubernetes.io/instance: lbsync
     app.kubernetes.io/name: lbsync
-    app.kubernetes.io/version: 0.2.0
+    app.kubernetes.io/version: 0.3.0
 value: 1000000000
 description: lbsync is needed most when nodes have just been lost, and room is short.
 ---
@@ -19,7 +19,7 @@ metadata:
     app.kubernetes.io/component: daemon
     app.kubernetes.io/instance: lbsync
     app.kubernetes.io/name: lbsync
-    app.kubernetes.io/version: 0.2.0
+    app.kubernetes.io/version: 0.3.0
 spec:
   maxUnavailable: 1
   unhealthyPodEvictionPolicy: AlwaysAllow
@@ -38,7 +38,7 @@ metadata:
     app.kubernetes.io/component: webhook
     app.kubernetes.io/instance: lbsync
     app.kubernetes.io/name: lbsync
-    app.kubernetes.io/version: 0.2.0
+    app.kubernetes.io/version: 0.3.0
 spec:
   maxUnavailable: 1
   unhealthyPodEvictionPolicy: AlwaysAllow
@@ -56,7 +56,7 @@ metadata:
   labels:
     app.kubernetes.io/instance: lbsync
     app.kubernetes.io/name: lbsync
-    app.kubernetes.io/version: 0.2.0
+    app.kubernetes.io/version: 0.3.0
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
@@ -64,7 +64,7 @@ metadata:
   labels:
     app.kubernetes.io/instance: lbsync
     app.kubernetes.io/name: lbsync
-    app.kubernetes.io/version: 0.2.0
+    app.kubernetes.io/version: 0.3.0
   name: lbsync
 rules:
   - apiGroups:
@@ -131,7 +131,7 @@ metadata:
   labels:
     app.kubernetes.io/instance: lbsync
     app.kubernetes.io/name: lbsync
-    app.kubernetes.io/version: 0.2.0
+    app.kubernetes.io/version: 0.3.0
   name: lbsync
 roleRef:
   apiGroup: rbac.authorization.k8s.io
@@ -148,7 +148,7 @@ metadata:
   labels:
     app.kubernetes.io/instance: lbsync
     app.kubernetes.io/name: lbsync
-    app.kubernetes.io/version: 0.2.0
+    app.kubernetes.io/version: 0.3.0
   name: lbsync
   namespace: lbsync
 rules:
@@ -189,7 +189,7 @@ metadata:
   labels:
     app.kubernetes.io/instance: lbsync
     app.kubernetes.io/name: lbsync
-    app.kubernetes.io/version: 0.2.0
+    app.kubernetes.io/version: 0.3.0
   name: lbsync
   namespace: lbsync
 roleRef:
@@ -210,7 +210,7 @@ metadata:
     app.kubernetes.io/component: webhook
     app.kubernetes.io/instance: lbsync
     app.kubernetes.io/name: lbsync
-    app.kubernetes.io/version: 0.2.0
+    app.kubernetes.io/version: 0.3.0
 spec:
   selector:
     app.kubernetes.io/name: lbsync
@@ -230,7 +230,7 @@ metadata:
     app.kubernetes.io/component: daemon
     app.kubernetes.io/instance: lbsync
     app.kubernetes.io/name: lbsync
-    app.kubernetes.io/version: 0.2.0
+    app.kubernetes.io/version: 0.3.0
 spec:
   replicas: 2
   revisionHistoryLimit: 10
@@ -250,11 +250,12 @@ spec:
         app.kubernetes.io/component: daemon
         app.kubernetes.io/instance: lbsync
         app.kubernetes.io/name: lbsync
-        app.kubernetes.io/version: 0.2.0
+        app.kubernetes.io/version: 0.3.0
     spec:
       serviceAccountName: lbsync
       automountServiceAccountToken: true
       enableServiceLinks: false
+      dnsPolicy: Default
       priorityClassName: lbsync
       terminationGracePeriodSeconds: 30
       securityContext:
@@ -306,7 +307,7 @@ spec:
                     app.kubernetes.io/name: lbsync
       containers:
         - name: lbsync
-          image: lbsync:0.2.0
+          image: lbsync:0.3.0
           imagePullPolicy: IfNotPresent
           args:
             - run
@@ -369,7 +370,7 @@ metadata:
     app.kubernetes.io/component: webhook
     app.kubernetes.io/instance: lbsync
     app.kubernetes.io/name: lbsync
-    app.kubernetes.io/version: 0.2.0
+    app.kubernetes.io/version: 0.3.0
 spec:
   replicas: 2
   revisionHistoryLimit: 10
@@ -389,11 +390,12 @@ spec:
         app.kubernetes.io/component: webhook
         app.kubernetes.io/instance: lbsync
         app.kubernetes.io/name: lbsync
-        app.kubernetes.io/version: 0.2.0
+        app.kubernetes.io/version: 0.3.0
     spec:
       serviceAccountName: lbsync
       automountServiceAccountToken: true
       enableServiceLinks: false
+      dnsPolicy: Default
       priorityClassName: lbsync
       terminationGracePeriodSeconds: 30
       securityContext:
@@ -445,7 +447,7 @@ spec:
                     app.kubernetes.io/name: lbsync
       containers:
         - name: lbsync
-          image: lbsync:0.2.0
+          image: lbsync:0.3.0
           imagePullPolicy: IfNotPresent
           args:
             - webhook
@@ -520,7 +522,7 @@ metadata:
     app.kubernetes.io/component: webhook
     app.kubernetes.io/instance: lbsync
     app.kubernetes.io/name: lbsync
-    app.kubernetes.io/version: 0.2.0
+    app.kubernetes.io/version: 0.3.0
 webhooks:
   - name: node-pools.lbsync.io
     admissionReviewVersions:
@@ -554,6 +556,7 @@ webhooks:
         scope: Namespaced
       - apiGroups:
           - container.gcp.upbound.io
+          - container.gcp-beta.upbound.io
           - container.gcp.crossplane.io
         apiVersions:
           - '*'
@@ -565,6 +568,7 @@ webhooks:
         scope: Cluster
       - apiGroups:
           - container.gcp.m.upbound.io
+          - container.gcp-beta.m.upbound.io
         apiVersions:
           - '*'
         resources:

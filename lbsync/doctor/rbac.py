@@ -14,7 +14,7 @@ from lbsync.kube.reviews import may, user_name
 from lbsync.util import tasks
 from lbsync.util.wording import summarize_names
 
-_FOR_READERS = (Feature.READ, Feature.HEARTBEATS, Feature.CLUSTER_ID, Feature.STATUS, Feature.DOCTOR)
+_FOR_READERS = (Feature.READ, Feature.STATUS, Feature.DOCTOR)
 _UNKNOWN_USER = '"${KUBERNETES_USER:?}"'
 
 

@@ -198,6 +198,8 @@ KINDS: dict[tuple[str, str], Callable[[Raw], Declared]] = {
     ("container.cnrm.cloud.google.com", "containernodepools"): _config_connector,
     ("container.gcp.upbound.io", "nodepools"): _crossplane,
     ("container.gcp.m.upbound.io", "nodepools"): _crossplane,
+    ("container.gcp-beta.upbound.io", "nodepools"): _crossplane,
+    ("container.gcp-beta.m.upbound.io", "nodepools"): _crossplane,
     ("container.gcp.crossplane.io", "nodepools"): _crossplane,
     ("infrastructure.cluster.x-k8s.io", "gcpmanagedmachinepools"): _cluster_api,
     ("cluster.x-k8s.io", "machinepools"): _cluster_api,

@@ -16,10 +16,6 @@ class Feature(enum.StrEnum):
     """Every command that looks at the cluster. The others come on top of it, save the next two."""
     PAUSE = "pause"
     CERTIFICATES = "own-certificates"
-    HEARTBEATS = "heartbeats"
-    """Without it, a Ready Node's VM that Compute has never shown stays a member."""
-    CLUSTER_ID = "cluster-id"
-    """Without it, the endpoint groups of a neighbouring cluster may be read too."""
     STATUS = "status"
     DAEMON = "daemon"
     FENCE = "fence"
@@ -78,13 +74,9 @@ RULES: dict[Feature, tuple[AccessRule, ...]] = {
         AccessRule(resources.NODES, _FOLLOW, "Learn which VMs belong in the target pools"),
         AccessRule(resources.SERVICES, _FOLLOW, "Learn which target pools are this cluster's"),
         AccessRule(resources.ENDPOINT_SLICES, _FOLLOW, "Learn which nodes serve each Service"),
-    ),
-    Feature.HEARTBEATS: (
         AccessRule(
             resources.LEASES, ("list",), "Tell a hidden VM from a deleted one, by its kubelet's Lease"
         ),
-    ),
-    Feature.CLUSTER_ID: (
         AccessRule(
             resources.NAMESPACES,
             ("get",),
@@ -128,7 +120,7 @@ RULES: dict[Feature, tuple[AccessRule, ...]] = {
         AccessRule(
             resources.WEBHOOK_CONFIGURATIONS,
             ("get", "update"),
-            "Keep `caBundle` and the drain's secret path in step",
+            "Keep `caBundle` in step",
             name=WEBHOOK_CONFIGURATION,
         ),
     ),
@@ -140,7 +132,15 @@ RULES: dict[Feature, tuple[AccessRule, ...]] = {
             _CONTAINER_CLUSTERS, ("get",), "Learn which cluster a node pool's object names", custom=True
         ),
     ),
-    Feature.DRAIN_ON_DELETE: (AccessRule(resources.NODES, ("get", "patch"), "Ask the daemon for a drain"),),
+    Feature.DRAIN_ON_DELETE: (
+        AccessRule(resources.NODES, ("get", "patch"), "Ask the daemon for a drain"),
+        AccessRule(
+            resources.WEBHOOK_CONFIGURATIONS,
+            ("get", "update"),
+            "Register the secret path by which the API server starts a drain",
+            name=WEBHOOK_CONFIGURATION,
+        ),
+    ),
     Feature.PAUSE: (
         _FIND_LEASE,
         AccessRule(resources.LEASES, ("patch",), "Set and lift the mark", name=LEASE, own_namespace=True),

@@ -100,9 +100,7 @@ def named(uses):
 def assert_kept_to(case, world):
     # A refused call counts as used, so this also catches a denial that the command has shrugged off.
     assert named(case.uses) <= world.compute.used_permissions <= case.role
-    allowed = {
-        (grant.verb, grant.resource) for grant in grants(Feature.READ, Feature.HEARTBEATS, *case.features)
-    }
+    allowed = {(grant.verb, grant.resource) for grant in grants(Feature.READ, *case.features)}
     made = {(call.verb, call.resource) for call in world.cluster.calls if call.resource != "/version"}
     assert made - allowed <= {("create", "selfsubjectreviews")}, "every account may ask who it is"
 

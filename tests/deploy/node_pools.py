@@ -33,6 +33,8 @@ KINDS = [
     CONFIG_CONNECTOR,
     Kind("container.gcp.upbound.io", "NodePool", "Cluster", _CROSSPLANE),
     Kind("container.gcp.m.upbound.io", "NodePool", "Namespaced", _CROSSPLANE),
+    Kind("container.gcp-beta.upbound.io", "NodePool", "Cluster", _CROSSPLANE),
+    Kind("container.gcp-beta.m.upbound.io", "NodePool", "Namespaced", _CROSSPLANE),
     Kind("container.gcp.crossplane.io", "NodePool", "Cluster", _CROSSPLANE),
     Kind("infrastructure.cluster.x-k8s.io", "GCPManagedMachinePool", "Namespaced"),
     MACHINE_POOL,

@@ -85,7 +85,7 @@ def test_a_digest_replaces_the_tag():
         ({"cluster": "prod-"}, "/cluster"),
         ({"resync": "0s"}, "/resync"),
         ({"fenceAfter": "0m"}, "/fenceAfter"),
-        ({"webhook": {"ignoreTargetPools": ["legacy,vpn"]}}, "/webhook/ignoreTargetPools/0"),
+        ({"webhook": {"ignoreLoadBalancers": ["legacy,vpn"]}}, "/webhook/ignoreLoadBalancers/0"),
         ({"webhook": {"remote": True, "enabled": False}}, "Change one of them"),
         ({"webhook": {"remote": True, "drainOnDelete": True}}, "needs a daemon that writes"),
         ({"webhook": {"drainOnDelete": True}, "dryRun": True}, "needs a daemon that writes"),
@@ -103,15 +103,33 @@ def test_the_charts_defaults_are_the_commands_own(default):
     )
 
 
+def test_every_target_pool_is_synced_by_default(default):
+    assert options(container(default[DAEMON])["args"])["traffic_policy"] == "all"
+
+
+@pytest.mark.parametrize("name", [DAEMON, WEBHOOK])
+def test_the_pods_resolve_names_without_kube_dns(default, name):
+    assert pod(default[name])["dnsPolicy"] == "Default"
+
+
+def test_under_cert_manager_a_renamed_webhook_is_told_where_to_register_its_secret_path():
+    objects = render(fullnameOverride="guard", enableCertManager=True, webhook={"drainOnDelete": True})
+    assert options(container(objects["Deployment/guard-webhook"])["args"])["webhook_configuration"] == "guard"
+
+
 def test_values_reach_the_daemons_options():
     objects = render(
-        **EVERYTHING, project="shop", trafficPolicy="all", readsPerMinute=1_000_000, extraArgs=["--resync=2m"]
+        **EVERYTHING,
+        project="shop",
+        trafficPolicy="local",
+        readsPerMinute=1_000_000,
+        extraArgs=["--resync=2m"],
     )
     expected = {
         "fence_after": 300,
         "hold_scale_down": True,
         "project": "shop",
-        "traffic_policy": "all",
+        "traffic_policy": "local",
         "reads_per_minute": 1_000_000,
         "resync": 120,
     }
@@ -119,7 +137,7 @@ def test_values_reach_the_daemons_options():
 
 
 def test_a_renamed_webhook_is_told_the_names_of_its_own_objects():
-    objects = render(fullnameOverride="guard-prod", webhook={"ignoreTargetPools": ["legacy", "vpn"]})
+    objects = render(fullnameOverride="guard-prod", webhook={"ignoreLoadBalancers": ["legacy", "vpn"]})
     given = options(container(objects["Deployment/guard-prod-webhook"])["args"])
     service = webhook(objects)["clientConfig"]["service"]
     assert (given["namespace"], given["service_name"]) == (service["namespace"], service["name"])
@@ -209,13 +227,11 @@ def test_the_rules_cover_every_kind_that_the_webhook_knows(default):
 
 def test_a_webhook_that_drains_declares_its_side_effects(everything):
     assert webhook(everything)["sideEffects"] == "NoneOnDryRun"
+    assert webhook(render(webhook={"drainOnDelete": True, "warnOnly": True}))["sideEffects"] == "None"
 
 
-def test_the_install_pages_policy_limits_the_webhooks_port_alone():
-    (example,) = re.findall(
-        r"```yaml\n(networkPolicy:.*?)```", (ROOT / "docs/guard.md").read_text(), re.DOTALL
-    )
-    values = yaml.safe_load(example)
+def test_the_webhooks_peers_limit_its_port_alone():
+    values = {"networkPolicy": {"enabled": True, "webhookFrom": [{"ipBlock": {"cidr": "172.16.0.0/28"}}]}}
     ingress = render(**values)["NetworkPolicy/lbsync"]["spec"]["ingress"]
     peers = {rule["ports"][0]["port"]: rule.get("from") for rule in ingress}
     assert peers == {8080: None, 10250: values["networkPolicy"]["webhookFrom"]}

@@ -5,7 +5,7 @@ from lbsync.kube.access_rules import Feature
 from tests.deploy.chart import of_kind, pod, render
 
 WEBHOOK = {Feature.WEBHOOK, Feature.LOCAL_WEBHOOK, Feature.CERTIFICATES}
-BASE = {Feature.READ, Feature.HEARTBEATS, Feature.CLUSTER_ID, Feature.DAEMON} | WEBHOOK
+BASE = {Feature.READ, Feature.DAEMON} | WEBHOOK
 
 
 def granted(objects):
@@ -39,6 +39,10 @@ def needed(features):
         ({"rbac": {"allowDrain": True}}, BASE | {Feature.DRAIN}),
         ({"webhook": {"drainOnDelete": True}}, BASE | {Feature.DRAIN, Feature.DRAIN_ON_DELETE}),
         ({"enableCertManager": True}, BASE - {Feature.CERTIFICATES}),
+        (
+            {"enableCertManager": True, "webhook": {"drainOnDelete": True}},
+            BASE - {Feature.CERTIFICATES} | {Feature.DRAIN, Feature.DRAIN_ON_DELETE},
+        ),
         ({"webhook": {"enabled": False, "drainOnDelete": True}}, BASE - WEBHOOK),
         ({"dryRun": True, "fenceAfter": "5m"}, BASE - {Feature.DAEMON}),
         ({"webhook": {"remote": True}}, {Feature.WEBHOOK, Feature.CERTIFICATES}),

@@ -60,6 +60,8 @@ UPBOUND = Kind("container.gcp.upbound.io", "NodePool", namespaced=False)
 CROSSPLANE = (
     UPBOUND,
     Kind("container.gcp.m.upbound.io", "NodePool"),
+    Kind("container.gcp-beta.upbound.io", "NodePool", namespaced=False),
+    Kind("container.gcp-beta.m.upbound.io", "NodePool"),
     Kind("container.gcp.crossplane.io", "NodePool", namespaced=False),
 )
 MANAGED = Kind("infrastructure.cluster.x-k8s.io", "GCPManagedMachinePool")

@@ -26,8 +26,8 @@ commonLabels: {}
 replicaCount: 2
 # Observe only: metrics and logs, and no change.
 dryRun: false
-# `local` syncs the Services with externalTrafficPolicy: Local, `all` the others too.
-trafficPolicy: local
+# `all` syncs every target pool, `local` only those of Services with externalTrafficPolicy: Local.
+trafficPolicy: all
 # How often target pools and VMs are read again.
 resync: 60s
 # Each replica's budget of Compute calls. `lbsync doctor` says whether it is enough.
@@ -62,10 +62,10 @@ webhook:
   remote: false
   # Warn in place of refusing. The failure policy is then Ignore.
   warnOnly: false
-  # A refused delete starts a drain, so that a later retry succeeds.
+  # A refused delete starts a drain, so that a later retry succeeds. Data in the pods' emptyDir volumes is lost.
   drainOnDelete: false
   # Target pools and backend services, of no Service here, that do not block a delete.
-  ignoreTargetPools: []
+  ignoreLoadBalancers: []
   # The annotation lbsync.io/allow-delete=true gets an object past a webhook that is down.
   failurePolicy: Fail
   # Up to 30. A check that takes longer is a refusal.
@@ -168,6 +168,9 @@ priorityClassName: ""
 priorityClass:
   create: true
   value: 1000000000
+# The node's resolver, since kube-dns may be waiting for the very nodes that lbsync has yet to let in.
+# ClusterFirst is for a proxy that you name by its Service.
+dnsPolicy: Default
 nodeSelector: {}
 # The gate's own taint is always tolerated.
 tolerations: []
@@ -188,7 +191,8 @@ networkPolicy:
   metricsFrom: []
   # The peers that may call the webhook, which must include the API server. Empty is anyone.
   webhookFrom: []
-  # Egress rules, which must cover DNS, the API server, Google's APIs and the metadata server. Empty is no limit.
+  # Egress rules, which must cover the node's resolver, the API server, Google's APIs and the metadata server.
+  # Empty is no limit.
   egress: []
 # It may raise the requests, and never lowers them.
 verticalPodAutoscaler:

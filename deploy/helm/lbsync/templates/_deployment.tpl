@@ -9,7 +9,7 @@ and optionally args, ports, lifecycle, volumes and volumeMounts.
 {{- $selector := include "lbsync.selector" (list $ .component) | fromYaml }}
 {{- $name := get (include "lbsync.components" $ | fromYaml) .component }}
 {{- with $.Values -}}
-{{- $flags := merge (dict "log-level" .logLevel "log-format" .logFormat "audit-log" (.auditLog | default false | ternary "-" "") "metrics-address" ":8080") $own.flags -}}
+{{- $flags := merge (dict "log-level" .logLevel "log-format" .logFormat "audit-log" (and .auditLog "-") "metrics-address" ":8080") $own.flags -}}
 apiVersion: apps/v1
 kind: Deployment
 metadata:
@@ -40,6 +40,7 @@ spec:
       automountServiceAccountToken: true
       {{- /* The Service lbsync-webhook would add LBSYNC_WEBHOOK_* variables, and options are read from those. */}}
       enableServiceLinks: false
+      dnsPolicy: {{ .dnsPolicy }}
       {{- with .priorityClassName | default (.priorityClass.create | ternary (include "lbsync.fullname" $) "") }}
       priorityClassName: {{ . }}
       {{- end }}

@@ -52,7 +52,7 @@
   verbs: [get]
 {{- end }}
 {{- end }}
-{{- if and .webhook.enabled (not .enableCertManager) }}
+{{- if and .webhook.enabled (or .webhook.drainOnDelete (not .enableCertManager)) }}
 - apiGroups: [admissionregistration.k8s.io]
   resources: [validatingwebhookconfigurations]
   resourceNames: [{{ include "lbsync.fullname" $ }}]

@@ -12,8 +12,8 @@
   "max-in-flight" .maxInFlight
   "fence-after" .fenceAfter
   "hold-scale-down" .holdScaleDown
-  "gate-new-nodes" (.gateNewNodes | default false)
-  "gate-timeout" (and .gateNewNodes .gateTimeout | default "")
+  "gate-new-nodes" .gateNewNodes
+  "gate-timeout" (and .gateNewNodes .gateTimeout)
 }}
 {{- include "lbsync.deployment" (dict "root" $ "component" "daemon" "values" . "command" "run" "flags" $flags) }}
 {{- end }}

@@ -23,7 +23,7 @@ webhooks:
         port: 443
         path: /validate
     failurePolicy: {{ $webhook.warnOnly | ternary "Ignore" $webhook.failurePolicy }}
-    sideEffects: {{ $webhook.drainOnDelete | ternary "NoneOnDryRun" "None" }}
+    sideEffects: {{ and $webhook.drainOnDelete (not $webhook.warnOnly) | ternary "NoneOnDryRun" "None" }}
     timeoutSeconds: {{ $webhook.timeoutSeconds }}
     {{- /* GKE calls a webhook unsafe unless these two are left out and every rule has a scope. */}}
     namespaceSelector:
@@ -44,12 +44,12 @@ webhooks:
         resources: [containernodepools]
         operations: [DELETE, UPDATE]
         scope: Namespaced
-      - apiGroups: [container.gcp.upbound.io, container.gcp.crossplane.io]
+      - apiGroups: [container.gcp.upbound.io, container.gcp-beta.upbound.io, container.gcp.crossplane.io]
         apiVersions: ["*"]
         resources: [nodepools]
         operations: [DELETE, UPDATE]
         scope: Cluster
-      - apiGroups: [container.gcp.m.upbound.io]
+      - apiGroups: [container.gcp.m.upbound.io, container.gcp-beta.m.upbound.io]
         apiVersions: ["*"]
         resources: [nodepools]
         operations: [DELETE, UPDATE]

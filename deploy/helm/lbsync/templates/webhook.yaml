@@ -8,14 +8,15 @@
   "remote" $webhook.remote
   "warn-only" $webhook.warnOnly
   "drain-on-delete" $webhook.drainOnDelete
+  "webhook-configuration" $name
   "webhook-address" (printf ":%v" $webhook.port)
 }}
 {{- $own := dict "root" . "component" "webhook" "values" $webhook "command" "webhook" "flags" $flags "args" list }}
 {{- $_ := set $own "ports" (list (dict "name" "webhook" "containerPort" $webhook.port)) }}
 {{- /* The API server keeps calling a pod for a moment after it is told to stop, and a failed call refuses. */}}
 {{- $_ := set $own "lifecycle" (dict "preStop" (dict "exec" (dict "command" (list "sleep" "5")))) }}
-{{- range $webhook.ignoreTargetPools }}
-{{- $_ := set $own "args" (append $own.args (printf "--ignore-target-pool=%s" .)) }}
+{{- range $webhook.ignoreLoadBalancers }}
+{{- $_ := set $own "args" (append $own.args (printf "--ignore-load-balancer=%s" .)) }}
 {{- end }}
 {{- if .Values.enableCertManager }}
 {{- $_ := merge $flags (dict "tls-cert-file" "/etc/lbsync/tls/tls.crt" "tls-key-file" "/etc/lbsync/tls/tls.key") }}
@@ -26,7 +27,6 @@
   "namespace" .Release.Namespace
   "service-name" (printf "%s-webhook" $name)
   "secret-name" (printf "%s-webhook-tls" $name)
-  "webhook-configuration" $name
 ) }}
 {{- end }}
 {{- include "lbsync.deployment" $own }}
