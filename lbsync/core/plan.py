@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 
 from lbsync.core.brake import Hold, brake
 from lbsync.core.desired import DesiredMembers, Diff
-from lbsync.core.model import NO_MEMBERS, Endpoint, Members, Service, TargetPool
+from lbsync.core.model import NO_MEMBERS, Endpoint, Members, Service, TargetPool, VmState
 from lbsync.core.ownership import Scope, why_not_synced
 from lbsync.core.reachability import Reachability, reachability
 
@@ -108,6 +108,8 @@ class Plan:
     """Those set aside for now."""
     undecided: Members = NO_MEMBERS
     """Those whose verdict waits on a read."""
+    unreadable: Members = NO_MEMBERS
+    """Members whose VMs could not be read. Their Nodes may settle the verdict, but prove nothing."""
     living: int = 0
     """How many members are living."""
     choices: tuple[Step, ...] = ()
@@ -124,8 +126,13 @@ class Plan:
 
     @property
     def in_sync(self) -> bool:
-        """Known to be right: no drift, and no doubt."""
+        """No drift, and no verdict that waits on a read."""
         return not (self.drifted or self.undecided)
+
+    @property
+    def verified(self) -> bool:
+        """In sync, with every member's VM read. Only this may be reported as in sync."""
+        return self.in_sync and not self.unreadable
 
     def drifted_since(self, earlier: float | None, now: float) -> float | None:
         """When its drift began, given the last answer. A doubt is no cure, so it does not end a drift."""
@@ -167,6 +174,7 @@ def plan(given: PlanInput, desired: DesiredMembers, scope: Scope, *, force: bool
         held=None if add else hold,
         deferred=frozenset(vm for vm in given.set_aside if vm in diff.missing or vm in extra),
         undecided=undecided,
+        unreadable=frozenset(vm for vm in diff.unread if desired.state(vm) is VmState.UNREADABLE),
         living=diff.living,
         choices=choices,
     )

@@ -28,7 +28,7 @@ def drains(snapshot: Snapshot, now: float) -> Iterator[Finding]:
         names = sorted(node.name for node in nodes)
         labelled = sum(node.exclude_label is not None for node in nodes)
         listing = references(snapshot.desired.hosts(names), snapshot.load_balancers)
-        # Only a command marks its end. With `--evict-all` it goes on after the last label.
+        # Only a command marks its end. It goes on moving pods after the last label.
         active = None if requested else _last_active(nodes)
         if labelled == len(nodes) and not (active or any(each.load_balancer.ours for each in listing)):
             continue

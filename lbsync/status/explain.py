@@ -13,9 +13,10 @@ from lbsync.core.plan import Plan
 from lbsync.core.problem import Problem
 from lbsync.core.reachability import Reachability
 from lbsync.state.snapshot import Snapshot
-from lbsync.status.findings import why_service_not_synced
+from lbsync.status import findings
+from lbsync.status.findings import Finding, Severity, why_service_not_synced
 from lbsync.status.outages import describe_state
-from lbsync.status.services import ServiceSummary, summarize_service
+from lbsync.status.services import ServiceSummary, backend_findings, summarize_service
 from lbsync.util.wording import did_you_mean
 
 
@@ -70,6 +71,34 @@ class NodeExplanation:
     """Target pools of no Service that list it."""
     backend_services: list[LoadBalancer] = field(default_factory=list)
     """The load balancers on backend services that list it, ours or not."""
+
+
+def doubts_about_node(snapshot: Snapshot, about: NodeExplanation) -> list[Finding]:
+    """What could not be read, and may be missing from the explanation or change it."""
+    unread = [*snapshot.backends.gaps()]
+    unread += (it.backends.error for it in snapshot.load_balancers if it.backends and it.backends.error)
+    found = [
+        Finding(
+            "not_checked", f"Other load balancers may list it. {cause}", remedy, [about.name], Severity.DOUBT
+        )
+        for cause, remedy in dict.fromkeys((it.cause, it.remedy) for it in unread)
+    ]
+    if about.state is VmState.UNREADABLE or about.verdict in (Verdict.VM_UNKNOWN, Verdict.NODE_UNKNOWN):
+        why, remedy = findings.why_unknown(snapshot)
+        message = f"Cannot tell about its VM. {why}"
+        found.insert(0, Finding("undecided", message, remedy, [about.name], Severity.DOUBT))
+    return [*found, *findings.skipped_objects(snapshot)]
+
+
+def doubts_about_service(snapshot: Snapshot, service: Service) -> list[Finding]:
+    """Likewise for a Service."""
+    scope = Scope(services=frozenset([service.key]))
+    found = [
+        *findings.doubts(snapshot, scope, snapshot.forecast(scope)),
+        *backend_findings(snapshot, scope),
+        *findings.skipped_objects(snapshot),
+    ]
+    return [finding for finding in found if finding.severity is Severity.DOUBT]
 
 
 def groups_of_node(snapshot: Snapshot, name: str) -> frozenset[BackendGroup]:

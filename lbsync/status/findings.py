@@ -65,11 +65,11 @@ def _vms(vms: Members) -> str:
 
 def doubts(snapshot: Snapshot, scope: Scope, plans: Sequence[Plan]) -> Iterator[Finding]:
     """The verdicts, and the states of Services, that the reads have left open."""
-    waiting = [plan for plan in plans if plan.undecided]
+    waiting = [plan for plan in plans if plan.undecided or plan.unreadable]
     services = [plan.service.key for plan in waiting]
-    why, remedy = _why_unknown(snapshot)
+    why, remedy = why_unknown(snapshot)
     if waiting:
-        vms = NO_MEMBERS.union(*{plan.undecided for plan in waiting})
+        vms = NO_MEMBERS.union(*{plan.undecided | plan.unreadable for plan in waiting})
         message = f"Cannot tell about {_vms(vms)} in {target_pools(services)}. {why}"
         yield Finding("undecided", message, f"They are left as found. {remedy}", services, Severity.DOUBT)
     unknown = {key for key, state in snapshot.reachability.items() if state is Reachability.UNKNOWN}
@@ -89,7 +89,8 @@ def _unknown(keys: list[str], why: str, remedy: str) -> Finding:
     )
 
 
-def _why_unknown(snapshot: Snapshot) -> tuple[str, str]:
+def why_unknown(snapshot: Snapshot) -> tuple[str, str]:
+    """The likeliest cause of a doubt, and its remedy."""
     desired = snapshot.desired
     if snapshot.zone_errors:
         return snapshot.zone_errors[min(snapshot.zone_errors)].cause, "Try again."
@@ -131,6 +132,7 @@ def hidden_nodes(snapshot: Snapshot) -> Iterator[Finding]:
 
 
 def skipped_objects(snapshot: Snapshot) -> Iterator[Finding]:
+    """Each is a doubt: what it could have said of a member or a Service is not known."""
     for each in snapshot.skipped:
         number = count(len(each.names) + each.nameless, f"malformed {each.kind}")
         yield Finding(
@@ -138,7 +140,7 @@ def skipped_objects(snapshot: Snapshot) -> Iterator[Finding]:
             f"Skipped {number} ({summarize_names(each.names) or 'without a name'}).",
             "Nothing is removed on that account.",
             each.names,
-            Severity.DOUBT if each.hides_members else Severity.NOTE,
+            Severity.DOUBT,
         )
 
 
@@ -161,3 +163,8 @@ def not_synced(snapshot: Snapshot, scope: Scope) -> dict[str, str]:
         service.key: why_not_synced(service, None, scope) for service in named if not service.balanced
     }
     return {key: reason for key, reason in sorted(reasons.items()) if reason}
+
+
+def target_pools_left_out(snapshot: Snapshot, plans: Collection[Plan]) -> int:
+    """How many of the cluster's own target pools these plans say nothing about."""
+    return sum(1 for _ in snapshot.ours()) - len(plans)

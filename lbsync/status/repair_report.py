@@ -11,6 +11,7 @@ from lbsync.state.snapshot import Snapshot
 from lbsync.status import findings
 from lbsync.status.findings import Finding, Severity, repair_command, target_pools
 from lbsync.status.outages import outages
+from lbsync.status.services import maybe_on_backend_services
 from lbsync.sync.controller import Controller
 from lbsync.sync.reconciler import TargetPoolStatus
 from lbsync.util.wording import count, summarize_names
@@ -27,10 +28,18 @@ class RepairReport:
     plans: list[Plan]
     """One for each target pool in scope."""
     not_synced: dict[str, str]
+    not_checked: list[str]
+    """The Services in scope that are on backend services, which a repair does not read."""
 
     @property
     def severity(self) -> Severity:
         return findings.severity_of(self.findings, self.plans)
+
+    @property
+    def all_well(self) -> bool:
+        """Whether every load balancer of the cluster was checked, and nothing was found."""
+        left_out = self.not_synced or findings.target_pools_left_out(self.snapshot, self.plans)
+        return not (self.findings or left_out) and all(plan.verified for plan in self.plans)
 
 
 def report_dry_run(
@@ -69,7 +78,8 @@ def _report(
         *findings.hidden_nodes(snapshot),
         *findings.skipped_objects(snapshot),
     ]
-    return RepairReport(snapshot, failing, found, plans, findings.not_synced(snapshot, scope))
+    not_synced, not_checked = findings.not_synced(snapshot, scope), maybe_on_backend_services(snapshot, scope)
+    return RepairReport(snapshot, failing, found, plans, not_synced, not_checked)
 
 
 def _again(scope: Scope) -> str:
@@ -101,20 +111,28 @@ def _failures(statuses: Collection[TargetPoolStatus], scope: Scope) -> Iterator[
 
 
 def _left_out(snapshot: Snapshot, scope: Scope, narrowed_by: str) -> Iterator[Finding]:
-    """A variable is easily set for another command and forgotten, so it is named even when all is well."""
+    """A variable is easily set for another command and forgotten, so it is named even when all is well.
+
+    Nor does it excuse what it leaves wrong, as a scope on the command line does.
+    """
     if scope.namespace is None and scope.services is None:
         return
     whole = Scope(cluster_policy=scope.cluster_policy)
-    plans = snapshot.forecast(whole)
-    drifted = [plan.service.key for plan in plans if plan.drifted and not scope.selects(plan.service)]
+    others = (plan for plan in snapshot.forecast(whole) if not scope.selects(plan.service))
+    drifted = [plan.service.key for plan in others if plan.drifted]
     down = [service.key for service in snapshot.outages if not scope.selects(service)]
     if not (drifted or down or narrowed_by):
         return
     what = "the named Services" if scope.services else f'namespace "{scope.namespace}"'
     message = f"{f'{narrowed_by} limits this run' if narrowed_by else 'This run is limited'} to {what}."
-    message += f" Drift is left in {target_pools(drifted)}." if drifted else " There is no drift elsewhere."
+    if drifted:
+        message += f" Drift is left in {target_pools(drifted)}."
     if down:
         message += f" {count(len(down), 'Service')} ({summarize_names(down)}) cannot be reached."
     command = repair_command(whole)
     remedy = f"Unset {narrowed_by}, and run {command}." if narrowed_by else f"Run {command} for all."
-    yield Finding("narrowed", message, remedy if drifted or down else "", sorted({*drifted, *down}))
+    wrong = sorted({*drifted, *down})
+    unasked = narrowed_by and any(not snapshot.services[key].ignored for key in wrong)
+    yield Finding(
+        "narrowed", message, remedy if wrong else "", wrong, Severity.UNFINISHED if unasked else Severity.NOTE
+    )

@@ -47,6 +47,13 @@ class DaemonSummary:
     lease: LeaseState | None = None
     finding: Finding | None = None
 
+    @property
+    def traffic_policy(self) -> str | None:
+        """The leader's `--traffic-policy`. None without a leader."""
+        if not (self.lease and self.lease.holder) or self.state == "no-leader":
+            return None
+        return "all" if self.lease.every_policy else "local"
+
 
 @dataclass(frozen=True, slots=True)
 class StatusReport:
@@ -75,18 +82,21 @@ async def read_status(
     snapshot.raise_if_none_found()
     scope = scope if isinstance(scope, Scope) else scope(snapshot)
     daemon = await read_daemon(clients, lease_namespace)
-    ports: Mapping[str, int] | Problem
+    return report_status(snapshot, scope, daemon, await read_ports(clients, snapshot), clients.wall_time())
+
+
+async def read_ports(clients: Clients, snapshot: Snapshot) -> Mapping[str, int] | Problem:
+    """Each health check's port by name, or why they cannot be read."""
     try:
-        ports = await health_check_ports(Compute(clients.gce, snapshot.location)) if _local(snapshot) else {}
+        return await health_check_ports(Compute(clients.gce, snapshot.location)) if _local(snapshot) else {}
     except Problem as problem:
-        ports = problem
-    return report_status(snapshot, scope, daemon, ports, clients.wall_time())
+        return problem
 
 
 def report_status(
     snapshot: Snapshot, scope: Scope, daemon: DaemonSummary, ports: Mapping[str, int] | Problem, now: float
 ) -> StatusReport:
-    """`ports` has each health check's port by name, or says why not. `now` is Unix time."""
+    """`now` is Unix time."""
     plans = snapshot.forecast(scope)
     pools = sorted((each for each in snapshot.load_balancers if not each.backends), key=lambda it: it.name)
     orphans = [each for each in pools if each.ownership is Ownership.ORPHAN]
@@ -100,7 +110,7 @@ def report_status(
         *_health_checks(snapshot, scope, ports),
         *_without_target_pool(snapshot, scope),
         *drains(snapshot, now),
-        *backend_findings(snapshot),
+        *backend_findings(snapshot, scope),
         *findings.hidden_nodes(snapshot),
         *findings.skipped_objects(snapshot),
         *_orphans(orphans),
@@ -184,20 +194,25 @@ def _local(snapshot: Snapshot) -> list[tuple[TargetPool, Service]]:
 
 
 def _health_checks(snapshot: Snapshot, scope: Scope, ports: Mapping[str, int] | Problem) -> Iterator[Finding]:
+    """A wrong one fails connections, whatever the members. An ignored Service's fails no command."""
+    local = [(pool, it) for pool, it in _local(snapshot) if scope.selects(it) and not it.deleting]
     if isinstance(ports, Problem):
-        yield Finding("not_checked", f"Health check ports were not checked. {ports.cause}", ports.remedy)
+        if keys := [service.key for _, service in local if not service.ignored]:
+            message = (
+                f"Cannot tell whether the health checks of {target_pools(keys)} are right. {ports.cause}"
+            )
+            yield Finding("not_checked", message, ports.remedy, keys, Severity.DOUBT)
         ports = {}
     by_fault = defaultdict(list)
-    for pool, service in _local(snapshot):
-        if scope.selects(service) and (fault := _health_check_fault(pool, service, ports)):
-            by_fault[fault].append(service.key)
+    for pool, service in local:
+        if fault := _health_check_fault(pool, service, ports):
+            by_fault[fault, Severity.NOTE if service.ignored else Severity.UNFINISHED].append(service.key)
     remedy = (
         "Nodes without an endpoint may get traffic. Change an annotation of the Service to have it rebuilt."
     )
-    for fault, services in by_fault.items():
-        yield Finding(
-            "health_check", f"{fault} on {target_pools(services)} with the Local policy.", remedy, services
-        )
+    for (fault, severity), services in by_fault.items():
+        message = f"{fault} on {target_pools(services)} with the Local policy."
+        yield Finding("health_check", message, remedy, services, severity)
 
 
 def _health_check_fault(pool: TargetPool, service: Service, ports: Mapping[str, int]) -> str | None:

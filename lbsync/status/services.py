@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from lbsync.core.load_balancer import LoadBalancer
 from lbsync.core.model import Service
+from lbsync.core.ownership import EVERY_POLICY, Scope
 from lbsync.core.reachability import Reachability
 from lbsync.state.snapshot import Snapshot
 from lbsync.status.findings import Finding, Severity
@@ -40,9 +41,22 @@ def summarize_services(snapshot: Snapshot) -> list[ServiceSummary]:
     return [summarize_service(snapshot, service) for service in sorted(live, key=lambda it: it.key)]
 
 
-def backend_findings(snapshot: Snapshot) -> Iterator[Finding]:
+def maybe_on_backend_services(snapshot: Snapshot, scope: Scope) -> list[str]:
+    """The Services that are, or for all that the target pools show may be, on backend services."""
+
+    def may_be(service: Service) -> bool:
+        if found := snapshot.serving.get(service.key):
+            return found.backends is not None
+        return service.on_backend_service or (
+            service.expects_target_pool and service.key not in snapshot.reachability
+        )
+
+    return sorted(it.key for it in snapshot.balanced.values() if scope.selects(it) and may_be(it))
+
+
+def backend_findings(snapshot: Snapshot, scope: Scope = EVERY_POLICY) -> Iterator[Finding]:
     """Backend services that could not be read."""
-    keys = sorted(service.key for service in snapshot.balanced.values() if service.on_backend_service)
+    keys = maybe_on_backend_services(snapshot, scope)
     for gap in snapshot.backends.gaps():
         message = f"The backend services cannot be read. {gap.cause}"
         yield Finding("not_checked", message, gap.remedy, keys, Severity.DOUBT if keys else Severity.NOTE)

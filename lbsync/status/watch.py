@@ -1,7 +1,7 @@
 """`lbsync status --watch`: a new report whenever something has changed."""
 
 import asyncio
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import NoReturn
 
@@ -11,7 +11,7 @@ from lbsync.state.clients import OUTAGES, Clients
 from lbsync.state.every_kind import all_groups, load_with_backend_services
 from lbsync.state.snapshot import Snapshot
 from lbsync.status.findings import Finding, Severity
-from lbsync.status.report import DaemonSummary, StatusReport, read_daemon, report_status
+from lbsync.status.report import DaemonSummary, StatusReport, read_daemon, read_ports, report_status
 from lbsync.util import clock, tasks
 
 _REDRAW = 1.0
@@ -29,6 +29,7 @@ class StatusWatch:
         self._scope_of = scope_of
         self._lease_namespace = lease_namespace
         self._daemon = DaemonSummary("unknown")
+        self._ports: Mapping[str, int] | Problem = {}
         self._failure: Problem | None = None
 
     async def run(self, show: Callable[[StatusReport], None]) -> NoReturn:
@@ -48,7 +49,7 @@ class StatusWatch:
 
     def _report(self, scope: Scope) -> StatusReport:
         snapshot = self._snapshot()
-        report = report_status(snapshot, scope, self._daemon, {}, self._clients.wall_time())
+        report = report_status(snapshot, scope, self._daemon, self._ports, self._clients.wall_time())
         if self._failure or not (snapshot.nodes_current and snapshot.services_current):
             why = self._failure.cause if self._failure else "The API server's watches are broken."
             stale = Finding("not_checked", f"This view may be out of date. {why}", severity=Severity.DOUBT)
@@ -58,6 +59,7 @@ class StatusWatch:
     async def _read_the_rest(self) -> None:
         await self._backends.load_serving(all_groups(self._snapshot()))
         self._daemon = await read_daemon(self._clients, self._lease_namespace)
+        self._ports = await read_ports(self._clients, self._snapshot())
 
     async def _keep_polling(self) -> NoReturn:
         gce = self._clients.gce

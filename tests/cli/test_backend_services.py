@@ -63,15 +63,40 @@ def test_an_outage_on_a_backend_service_fails_status_and_is_not_sent_to_repair(r
 
 
 @pytest.mark.parametrize("method", ["regionBackendServices.list", "instanceGroups.listInstances"])
-@pytest.mark.parametrize(("status", "code"), [(403, 0), (400, 1)])
-def test_status_passes_over_a_forbidden_read_and_no_other_failure(method, status, code, run):
+@pytest.mark.parametrize("status", [403, 400])
+def test_status_cannot_tell_after_any_failed_read(method, status, run):
     world = mixed(["external-ig"])
     world.compute.faults.fail(method, status, times=None)
 
     result = run(world, "status -o json")
 
-    assert (result.code, states(result)["shop/external-ig"][2]) == (code, "unknown")
+    assert (result.code, states(result)["shop/external-ig"][2]) == (1, "unknown")
     assert [problem["names"] for problem in result.json["problems"]] == [["shop/external-ig"]]
+
+
+def test_a_service_whose_backend_service_is_gone_is_down(run):
+    world = mixed(["external-ig", "internal-neg"])
+    del world.compute.backend_services[world.backends.services["shop/internal-neg"].name]
+
+    result = run(world, "status -o json")
+
+    assert (result.code, states(result)["shop/internal-neg"][2]) == (3, "down")
+    assert [(it["code"], it["names"]) for it in result.json["problems"]] == [
+        ("no_backend_service", ["shop/internal-neg"])
+    ]
+
+
+@pytest.mark.parametrize("method", ["regionBackendServices.list", "instanceGroups.listInstances"])
+@pytest.mark.parametrize("subject", ["node", "service"])
+def test_explain_cannot_tell_after_a_failed_read(method, subject, run):
+    world = mixed(["external-ig"])
+    world.compute.faults.fail(method, 403, times=None)
+
+    result = run(
+        world, f"explain {subject} {world.nodes()[0] if subject == 'node' else 'external-ig'} -o json"
+    )
+
+    assert (result.code, len(result.json["problems"])) == (1, 1)
 
 
 def test_explain_service_reads_only_its_own_groups(run):
@@ -107,19 +132,19 @@ async def test_doctor_lists_each_service_and_finds_one_whose_backend_service_is_
 
     assert checks["services.kinds"].subjects == (
         "shop/external-ig: external instance-group load balancer, reachable",
-        "shop/internal-neg: none found, unknown",
+        "shop/internal-neg: none found, down",
     )
-    assert checks["services.backend-services"].subjects == ("shop/internal-neg",)
+    assert checks["services.reachable"].status is CheckStatus.FAILED
+    assert checks["services.reachable"].subjects == ("shop/internal-neg",)
 
 
 @on_virtual_time
-async def test_a_role_for_target_pools_alone_fails_no_check_of_doctor():
+async def test_a_role_for_target_pools_alone_fails_doctor():
     world = mixed()
     world.compute.permissions = TARGET_POOL_ROLE
 
     checks = await examine(world, read_only=True)
 
-    assert having(checks, CheckStatus.FAILED) == set()
-    assert checks["iam.reader"].status is CheckStatus.WARNING
+    assert having(checks, CheckStatus.FAILED) == {"iam.reader"}
     assert "compute.networkEndpointGroups.get" in checks["iam.reader"].commands[0]
-    assert "4 load balancers" in checks["services.backend-services"].summary
+    assert checks["services.backend-services"].status is not CheckStatus.OK

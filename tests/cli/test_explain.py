@@ -1,3 +1,5 @@
+import pytest
+
 from lbsync_fakes import scenarios
 from tests.support.inprocess import run_against
 from tests.sync.worlds import small
@@ -56,3 +58,13 @@ def test_many_members_with_the_same_story_share_a_row(tmp_path):
     assert len(rows) == 4
     assert "and 29 more" in rows[0]
     assert lines[lines.index(rows[0]) - 2] == "  30 VMs out: VM does not exist"
+
+
+@pytest.mark.parametrize("subject", ["node a", "service shop/web"])
+def test_a_vm_that_cannot_be_read_is_a_failure(tmp_path, subject):
+    world, _ = small()
+    world.compute.faults.fail("instances.list", 400, "invalid", times=None, target=world.vm("a")[0])
+
+    result = run_against(world, tmp_path, "explain", *subject.split())
+
+    assert (result.code, "Cannot tell about" in result.out) == (1, True)

@@ -1,6 +1,8 @@
+import asyncio
 import time
 
 from lbsync.kube import lease
+from lbsync.util import tasks
 from lbsync_fakes.served import served
 from lbsync_fakes.world import World
 from tests.support.command import lbsync
@@ -11,7 +13,14 @@ async def test_pause_marks_the_lease_once_and_resume_lifts_only_that_mark(tmp_pa
     metadata = {"name": "lbsync", "namespace": "ops", "annotations": {"example.com/team": "sre"}}
     spec = {"holderIdentity": "one", "leaseDurationSeconds": 3600, "renewTime": lease.micro_time(time.time())}
     world.cluster.put({"kind": "Lease", "metadata": metadata, "spec": spec})
-    async with served(world, tmp_path) as env:
+
+    async def renew():
+        while True:
+            await asyncio.sleep(0.1)
+            spec["renewTime"] = lease.micro_time(time.time())
+            world.cluster.patch("leases", "lbsync", {"spec": spec}, "ops")
+
+    async with served(world, tmp_path) as env, tasks.background(renew()):
         first = await lbsync("pause", env=env)
         mark = lease.pause_mark(world.cluster.get("leases", "lbsync", "ops"))
         again = await lbsync("pause", "-o", "json", env=env)

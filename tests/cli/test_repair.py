@@ -81,6 +81,7 @@ def test_json_is_one_versioned_document(tmp_path):
         "inFlight": [],
         "problems": [],
         "skipped": [],
+        "notChecked": [],
     }
 
 
@@ -120,14 +121,14 @@ def test_an_instance_that_compute_rejects_exits_1_and_is_named(tmp_path):
     assert re.search("Could not finish 1 target pool.*rotten", result.out)
 
 
-def test_a_malformed_node_is_reported_and_keeps_its_place(tmp_path):
+def test_a_malformed_node_is_a_doubt_and_keeps_its_place(tmp_path):
     world, service = small(latency=0.01)
     world.cluster.put(world.node("a") | {"spec": {"providerID": 7}})
     world.delete_node("c")
 
     result = run_against(world, tmp_path, "repair")
 
-    assert (result.code, world.members(service)) == (0, {"a", "b"})
+    assert (result.code, world.members(service)) == (1, {"a", "b"})
     assert "Skipped 1 malformed Node (a)" in result.out
 
 
@@ -182,3 +183,33 @@ def test_a_last_read_that_fails_does_not_lose_the_report_of_the_writes(tmp_path)
 
     assert (result.code, result.json["writes"]) == (1, 6)
     assert [problem["code"] for problem in result.json["problems"]] == ["unverified"]
+
+
+def test_after_every_vm_is_replaced_it_brings_back_cluster_services_too(tmp_path):
+    world = scenarios.incident(4, 9, cluster_services=3, latency=0.01)
+
+    result = run_against(world, tmp_path, "repair")
+
+    assert (result.code, in_sync(world)) == (0, set(world.services))
+    assert result.out.endswith("9 of 9 target pools in sync.\n")
+
+
+def test_under_the_local_policy_the_summary_counts_what_is_left_out_and_down(tmp_path):
+    world = scenarios.incident(4, 9, cluster_services=3, latency=0.01)
+
+    result = run_against(world, tmp_path, "repair", env={"LBSYNC_TRAFFIC_POLICY": "local"})
+
+    assert (result.code, len(in_sync(world))) == (3, 6)
+    assert "Run `lbsync repair --traffic-policy all`." in result.out
+    assert result.out.endswith(
+        "6 of 6 target pools in sync (3 more left out). 3 Services cannot be reached.\n"
+    )
+
+
+def test_the_summary_says_that_services_on_backend_services_were_not_checked(tmp_path):
+    world, _ = small()
+    world.add_service("shop/inside", kind="internal-neg")
+
+    out = run_against(world, tmp_path, "repair").out
+
+    assert "1 of 1 target pool in sync. Not checked: 1 Service on backend services" in out

@@ -1,6 +1,9 @@
+import time
+
 import pytest
 
 from lbsync.core.model import GATE_TAINT
+from lbsync.kube import lease
 from lbsync_fakes import scenarios
 from tests.support.inprocess import run_against
 from tests.sync.worlds import small
@@ -53,14 +56,14 @@ def test_a_lost_zone_exits_1_even_with_drift(tmp_path):
         ({"health_check_port": 1}, "A health check of the wrong port"),
     ],
 )
-def test_a_wrong_health_check_is_reported_and_trims_no_member(tmp_path, balancer, fault):
+def test_a_wrong_health_check_is_work_that_remains(tmp_path, balancer, fault):
     world, _ = small()
     world.add_service("shop/odd", **balancer)
     world.set_endpoints("shop/odd", ready="a")
 
     result = run_against(world, tmp_path, "status")
 
-    assert result.code == 0
+    assert result.code == 3
     assert f"{fault} on 1 target pool (shop/odd)" in result.out
 
 
@@ -118,3 +121,29 @@ def test_a_watch_ends_at_a_timeout_with_the_exit_code_of_its_last_view(tmp_path)
     result = run_against(scenarios.incident(2, 2), tmp_path, "status", "--watch", "--timeout", "4s")
 
     assert (result.code, result.out.count("Services: 2 down.")) == (3, 1)
+
+
+def test_when_the_health_checks_cannot_be_read_it_cannot_tell(tmp_path):
+    world, service = small()
+    world.compute.faults.fail("httpHealthChecks.list", 403, "forbidden", times=None)
+
+    result = run_against(world, tmp_path, "status", "-o", "json")
+
+    assert (result.code, problems(result)) == (1, {"not_checked": [service]})
+
+
+def test_the_summary_of_a_narrowed_report_counts_what_it_left_out(tmp_path):
+    world, _ = small()
+    world.add_service("games/lobby", members=[])
+
+    out = run_against(world, tmp_path, "status", "-n", "shop").out
+
+    assert "Services: 1 idle, 1 not checked.\n1 of 1 target pool in sync (1 more left out)" in out
+
+
+def test_a_daemon_that_leaves_cluster_services_out_is_shown_as_such(tmp_path):
+    world, _ = small()
+    spec = {"holderIdentity": "one", "leaseDurationSeconds": 3600, "renewTime": lease.micro_time(time.time())}
+    world.cluster.put({"kind": "Lease", "metadata": {"name": "lbsync", "namespace": "ops"}, "spec": spec})
+
+    assert "leader one), for Local Services only." in run_against(world, tmp_path, "status").out

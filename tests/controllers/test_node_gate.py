@@ -290,3 +290,14 @@ async def test_a_daemon_without_the_option_clears_the_taints_unless_it_only_obse
         world.add_node("plain")
         await asyncio.sleep(3)
         assert (gated(world, "new"), gated(world, "plain")) == (stays, False)
+
+
+@on_virtual_time
+async def test_a_gate_waits_for_cluster_services_too_since_the_old_members_go_once_the_pods_have_moved():
+    world, _, _ = small_world()
+    world.add_service("shop/anywhere", policy="Cluster")
+    async with gating(world, budget={"max_in_flight": 1}):
+        world.add_node("new")
+        await lifted_after(world)
+
+        assert "new" in world.members("shop/anywhere")

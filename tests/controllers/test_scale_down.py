@@ -50,7 +50,7 @@ async def test_the_hold_is_lifted_only_once_a_tainted_node_is_out_of_every_local
 
 
 @on_virtual_time
-async def test_target_pools_that_we_do_not_sync_keep_no_hold():
+async def test_target_pools_that_a_departing_node_does_not_leave_keep_no_hold():
     world = small()
     world.add_service("shop/anywhere", policy="Cluster")
     world.add_service("shop/ignored", annotations={IGNORE_ANNOTATION: "true"})

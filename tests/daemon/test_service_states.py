@@ -5,7 +5,8 @@ import asyncio
 import pytest
 
 from lbsync.core.model import EXCLUDE_LABEL
-from tests.daemon.replicas import replica, small_world
+from lbsync_fakes import scenarios
+from tests.daemon.replicas import replica, settles, small_world
 from tests.support.virtual import on_virtual_time
 
 
@@ -140,3 +141,19 @@ async def test_the_event_of_a_held_removal_names_a_command_that_reaches_a_cluste
 
     messages = [it["message"] for it in world.cluster.list("events") if it["reason"] == "RemovalHeld"]
     assert "`lbsync repair --force shop/web`" in messages[0]
+
+
+@on_virtual_time
+async def test_after_every_vm_is_replaced_cluster_services_come_back_too():
+    world = scenarios.steady(6, 9, replicas=0, cluster_services=3)
+    async with replica(world) as one:
+        world.delete_node_pool("blue")
+        green = world.add_nodes("green", 6)
+        for service in world.services:
+            world.set_endpoints(service, green[:2])
+        await settles(world, within=30)
+
+        assert (one.metric("services", state="reachable"), one.metric("target_pools", state="in_sync")) == (
+            9,
+            9,
+        )

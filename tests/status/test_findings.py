@@ -65,7 +65,10 @@ async def test_a_service_whose_address_leads_to_another_kind_of_load_balancer_is
     report = await read(world)
 
     assert report.snapshot.services[WEB].expects_target_pool
-    assert report.severity is Severity.NOTE
+    assert (report.snapshot.outages, report.severity) == (
+        [],
+        Severity.DOUBT if read is status else Severity.NOTE,
+    )
 
 
 @both_reports
@@ -155,3 +158,30 @@ async def test_under_the_local_policy_a_command_keeps_it_unless_it_is_for_a_clus
 
     assert found["drift"] == "Run `lbsync repair --traffic-policy local`."
     assert found["no_living_member"] == "Run `lbsync repair --traffic-policy all`."
+
+
+@both_reports
+@on_virtual_time
+async def test_a_ready_node_does_not_prove_a_vm_that_cannot_be_read(read):
+    world = two_services()
+    zone, _ = world.add_node("b", zone="us-central1-b")
+    world.add_service("shop/both")
+    world.compute.faults.lost_zones.add(zone)
+
+    report = await read(world)
+
+    assert report.severity is Severity.DOUBT
+    assert [it.names for it in report.findings if it.code == "undecided"] == [["shop/both"]]
+    assert not any(plan.verified for plan in report.plans)
+
+
+@pytest.mark.parametrize(
+    ("variable", "severity"), [("", Severity.NOTE), ("LBSYNC_NAMESPACE", Severity.UNFINISHED)]
+)
+@on_virtual_time
+async def test_an_outage_outside_the_scope_fails_a_repair_that_only_a_variable_has_narrowed(
+    variable, severity
+):
+    snapshot = await read_snapshot(clients_for(two_services(members=[])))
+
+    assert report_dry_run(snapshot, Scope(namespace="pay"), narrowed_by=variable).severity is severity

@@ -61,3 +61,12 @@ async def test_many_groups_are_polled_less_often_so_that_most_of_the_budget_stay
 
     assert 0 < len(world.compute.calls) <= 400 * 10 / 4
     assert busiest_minute(world, writes=False) <= 200
+
+
+@on_virtual_time
+async def test_a_health_check_of_the_wrong_port_shows():
+    world, _ = small()
+    async with watching(world) as problems:
+        world.add_service("shop/odd", health_check_port=1)
+        await asyncio.sleep(10)
+        assert problems() == ["health_check"]

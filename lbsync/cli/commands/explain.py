@@ -6,7 +6,7 @@ from lbsync.cli import values
 from lbsync.cli.exit_codes import Exit
 from lbsync.cli.groups import OptionsAnywhere
 from lbsync.cli.options import Settings, option, shared_options
-from lbsync.cli.output import terminal
+from lbsync.cli.output import plans, terminal
 from lbsync.cli.output.explain import node_json, service_json, show_node, show_service
 from lbsync.cli.running import finish, open_clients, within_timeout
 from lbsync.core.backend_service import BackendGroup
@@ -14,11 +14,13 @@ from lbsync.core.selection import find_service
 from lbsync.state.every_kind import read_every_kind
 from lbsync.state.snapshot import Snapshot
 from lbsync.status.explain import (
+    doubts_about_node,
+    doubts_about_service,
     explain_node,
     explain_service,
     groups_of_node,
 )
-from lbsync.status.services import backend_findings
+from lbsync.status.findings import Finding
 
 
 @click.group(cls=OptionsAnywhere)
@@ -36,12 +38,9 @@ def node(settings: Settings, name: str) -> None:
         async with open_clients(settings) as clients:
             snapshot = await read_every_kind(clients, lambda listed: groups_of_node(listed, name))
         about = explain_node(snapshot, settings.scope, name)
-        _warn(snapshot)
-        if settings.json:
-            terminal.document("NodeExplanation", node_json(about))
-        else:
+        if not settings.json:
             show_node(about)
-        return Exit.OK
+        return _conclude(settings, "NodeExplanation", node_json(about), doubts_about_node(snapshot, about))
 
     finish(within_timeout(settings, run()), json=settings.json)
 
@@ -62,18 +61,18 @@ def service(settings: Settings, name: str, namespace: str | None) -> None:
         async with open_clients(settings) as clients:
             snapshot = await read_every_kind(clients, its_groups)
         about = explain_service(snapshot, settings.scope, find_service(snapshot.services, name, namespace))
-        if about.service.on_backend_service:
-            _warn(snapshot)
-        if settings.json:
-            terminal.document("ServiceExplanation", service_json(about))
-        else:
+        if not settings.json:
             show_service(about, "/".join(snapshot.location))
-        return Exit.OK
+        doubts = doubts_about_service(snapshot, about.service)
+        return _conclude(settings, "ServiceExplanation", service_json(about), doubts)
 
     finish(within_timeout(settings, run()), json=settings.json)
 
 
-def _warn(snapshot: Snapshot) -> None:
-    for finding in backend_findings(snapshot):
-        if finding.code == "not_checked":
-            terminal.tell(("Warning: ", "yellow"), f"{finding.message} {finding.remedy}")
+def _conclude(settings: Settings, kind: str, body: plans.Json, doubts: list[Finding]) -> Exit:
+    """Any verdict is a success, but one that rests on a failed read is not."""
+    if settings.json:
+        terminal.document(kind, body | {"problems": plans.findings_json(doubts)})
+    else:
+        plans.show_findings(doubts)
+    return Exit.FAILED if doubts else Exit.OK

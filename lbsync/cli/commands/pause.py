@@ -8,13 +8,14 @@ from lbsync.cli.exit_codes import Exit
 from lbsync.cli.options import Settings, shared_options
 from lbsync.cli.output import terminal
 from lbsync.cli.running import finish, open_kube, within_timeout
+from lbsync.daemon.pause import until_halted
 from lbsync.kube import lease
 
 
 @click.command()
 @shared_options(audited=True)
 def pause(settings: Settings) -> None:
-    """Halt all of the daemon's changes, within seconds and until `lbsync resume`.
+    """Halt all of the daemon's changes until `lbsync resume`. Returns once it can begin no other.
 
     The mark is on the daemon's Lease, so it outlasts a failover and a restart. Google's controller goes on.
     """
@@ -33,6 +34,8 @@ async def _mark(settings: Settings, *, paused: bool) -> int:
         state = await lease.find_lease(kube, settings.lease_namespace)
         if changed := state.paused != paused:
             state = await lease.set_paused(kube, state.namespace, time.time() if paused else None)
+        if paused:
+            await until_halted(kube, state)
     since = state.paused_since and lease.timestamp(state.paused_since)
     leader = state.holder if state.held(time.time()) else None
     if settings.json:

@@ -12,7 +12,7 @@ from lbsync.cli.options import Settings, option, shared_options
 from lbsync.cli.output import plans, terminal
 from lbsync.cli.output.progress import Tally
 from lbsync.cli.running import cut_short, finish, open_clients, stoppable
-from lbsync.core.plan import Plan, Verb
+from lbsync.core.plan import Verb
 from lbsync.core.selection import narrow
 from lbsync.state.cache import load_cache
 from lbsync.state.clients import OUTAGES
@@ -104,10 +104,13 @@ async def _repair(settings: Settings, request: _RepairRequest) -> int:
     else:
         plans.show_findings(it for it in report.findings if not (request.dry_run and it in before.outages))
         plans.show_skipped(report.not_synced)
-        summary = _dry_summary(report.plans) if request.dry_run else _summary(report.plans, tally, seconds)
+        summary = _dry_summary(report) if request.dry_run else _summary(report, tally, seconds)
         if report.outages:
             summary += f" {count(sum(len(it.names) for it in report.outages), 'Service')} cannot be reached."
-        terminal.say((summary, "bold green" if code is Exit.OK else "bold"))
+        if report.not_checked:
+            others = count(len(report.not_checked), "Service")
+            summary += f" Not checked: {others} on backend services; see `lbsync status`."
+        terminal.say((summary, "bold green" if code is Exit.OK and report.all_well else "bold"))
     return code
 
 
@@ -126,7 +129,7 @@ def _json(before: RepairReport, after: RepairReport, tally: Tally, controller: C
         "removed": tally.members[Verb.REMOVE],
         "plan": [plans.plan_json(plan, before.snapshot.desired) for plan in before.plans if plan.drifted],
         "remaining": [
-            plans.plan_json(plan, after.snapshot.desired) for plan in after.plans if not plan.in_sync
+            plans.plan_json(plan, after.snapshot.desired) for plan in after.plans if not plan.verified
         ],
         "inFlight": [
             {"service": write.service.key, "targetPool": write.target_pool, "verb": write.step.verb}
@@ -134,26 +137,32 @@ def _json(before: RepairReport, after: RepairReport, tally: Tally, controller: C
         ],
         "problems": plans.findings_json(after.findings),
         "skipped": plans.skipped_json(after.not_synced),
+        "notChecked": after.not_checked,
     }
 
 
-def _dry_summary(planned: Sequence[Plan]) -> str:
+def _dry_summary(report: RepairReport) -> str:
+    planned = report.plans
     changing = [plan for plan in planned if plan.steps]
     if not changing:
-        return f"Dry run: {_standing(planned)}"
+        return f"Dry run: {_standing(report)}"
     writes = count(sum(len(plan.steps) for plan in changing), "write")
     return f"Dry run: would make {writes} to {len(changing):,} of {count(len(planned), 'target pool')}."
 
 
-def _summary(left: Sequence[Plan], tally: Tally, seconds: float) -> str:
+def _summary(report: RepairReport, tally: Tally, seconds: float) -> str:
     if not tally.writes:
-        return _standing(left)
+        return _standing(report)
     return (
         f"Changed {count(len(tally.changed), 'target pool')} in {span(seconds)}: "
         f"{count(tally.members[Verb.ADD], 'member')} added and {tally.members[Verb.REMOVE]:,} removed, "
-        f"in {count(tally.writes, 'write')}. {_standing(left)}"
+        f"in {count(tally.writes, 'write')}. {_standing(report)}"
     )
 
 
-def _standing(left: Sequence[Plan]) -> str:
-    return f"{plans.in_sync(left)}." if left else "There is no target pool to sync."
+def _standing(report: RepairReport) -> str:
+    if not (report.plans or any(report.snapshot.ours())):
+        return "There is no target pool to sync."
+    standing = plans.in_sync(report.plans, report.snapshot)
+    unverified = any(finding.code in ("unverified", "stopped") for finding in report.findings)
+    return f"{standing}, as last seen." if unverified else f"{standing}."

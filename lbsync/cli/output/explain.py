@@ -19,7 +19,7 @@ from lbsync.util.wording import clip, count, shown, span, summarize_names
 _ACTIONS = {
     Action.IN: "in",
     Action.OUT: "out",
-    Action.DEPARTING: "out once it hosts no endpoint",
+    Action.DEPARTING: "out of each Local target pool once it hosts none of its endpoints",
     Action.UNCHANGED: "left as found",
 }
 # More members than this that are alike share a row.
@@ -69,7 +69,7 @@ def show_node(about: NodeExplanation) -> None:
 
 
 def show_service(about: ServiceExplanation, location: str) -> None:
-    standing = f"is not synced: {about.not_synced}" if about.not_synced else "is synced by lbsync"
+    standing = f"is not synced: {about.not_synced}" if about.not_synced else "is one that lbsync syncs"
     terminal.say((about.service.key, "bold"), f" {standing}.")
     if about.summary:
         terminal.say(f"  Kind: {about.summary.kind}")

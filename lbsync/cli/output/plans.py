@@ -9,7 +9,8 @@ from lbsync.core.desired import DesiredMembers
 from lbsync.core.load_balancer import LoadBalancer
 from lbsync.core.model import Members, VmRef
 from lbsync.core.plan import Plan, Verb
-from lbsync.status.findings import Finding, target_pools
+from lbsync.state.snapshot import Snapshot
+from lbsync.status.findings import Finding, target_pools, target_pools_left_out
 from lbsync.util.wording import count, shown, summarize_names
 
 Json = dict[str, Any]
@@ -70,7 +71,7 @@ def plan_json(plan: Plan, desired: DesiredMembers) -> Json:
     return {
         "service": plan.service.key,
         "targetPool": plan.target_pool,
-        "inSync": plan.in_sync,
+        "inSync": plan.verified,
         "livingMembers": plan.living,
         "steps": [
             {"verb": step.verb, "priority": step.priority.name.lower(), "members": members(step.members)}
@@ -78,7 +79,7 @@ def plan_json(plan: Plan, desired: DesiredMembers) -> Json:
         ],
         "held": plan.held and {"reason": plan.held.reason, "members": members(plan.held.members)},
         "deferred": members(plan.deferred),
-        "undecided": members(plan.undecided),
+        "undecided": members(plan.undecided | plan.unreadable),
     }
 
 
@@ -93,8 +94,11 @@ def skipped_json(skipped: Mapping[str, str]) -> list[Json]:
     return [{"service": service, "reason": reason} for service, reason in skipped.items()]
 
 
-def in_sync(plans: Sequence[Plan]) -> str:
-    return f"{sum(plan.in_sync for plan in plans):,} of {count(len(plans), 'target pool')} in sync"
+def in_sync(plans: Sequence[Plan], snapshot: Snapshot) -> str:
+    """It counts the cluster's target pools that were left out, so that a part never reads as the whole."""
+    standing = f"{sum(plan.verified for plan in plans):,} of {count(len(plans), 'target pool')} in sync"
+    left_out = target_pools_left_out(snapshot, plans)
+    return f"{standing} ({left_out:,} more left out)" if left_out else standing
 
 
 def kind_json(load_balancer: LoadBalancer | None) -> Json:

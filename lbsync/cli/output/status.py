@@ -30,24 +30,29 @@ def show_status(report: StatusReport, *, brief: bool = False) -> None:
         terminal.say()
     _show_node_pools(report)
     terminal.say()
-    if states := Counter(
-        it.state for it in report.services if it.service.key in report.snapshot.reachability
-    ):
-        terminal.say(
-            ("Services: ", "bold"),
-            ", ".join(f"{states[it]:,} {it}" for it in Reachability if states[it]),
-            ".",
-        )
+    _show_states(report)
     project, region = report.snapshot.location
     terminal.say(
-        (plans.in_sync(report.plans), "bold"),
+        (plans.in_sync(report.plans, report.snapshot), "bold"),
         f" in {project}/{region}; {count(len(report.orphans), 'orphan')}, {report.foreign:,} not ours.",
     )
     if not brief:
         plans.show_skipped(report.not_synced)
     lease = report.daemon.lease
     where = f' (namespace "{lease.namespace}", leader {lease.holder or "none"})' if lease else ""
-    terminal.say(f"Daemon: {_DAEMON[report.daemon.state]}{where}.")
+    only = ", for Local Services only" if report.daemon.traffic_policy == "local" else ""
+    terminal.say(f"Daemon: {_DAEMON[report.daemon.state]}{where}{only}.")
+
+
+def _show_states(report: StatusReport) -> None:
+    """Every LoadBalancer Service of the cluster is in one of these counts."""
+    snapshot = report.snapshot
+    states = Counter(it.state for it in report.services if it.service.key in snapshot.reachability)
+    counts = [f"{states[it]:,} {it}" for it in Reachability if states[it]]
+    if others := sum(not it.deleting for it in snapshot.balanced.values()) - states.total():
+        counts.append(f"{others:,} not checked")
+    if counts:
+        terminal.say(("Services: ", "bold"), ", ".join(counts), ".")
 
 
 def _show_services(services: list[ServiceSummary]) -> None:
@@ -95,6 +100,7 @@ def status_json(report: StatusReport) -> plans.Json:
         "foreignTargetPools": report.foreign,
         "daemon": {
             "state": report.daemon.state,
+            "trafficPolicy": report.daemon.traffic_policy,
             "paused": bool(lease and lease.paused),
             "namespace": lease and lease.namespace,
             "leader": (lease and lease.holder) or None,

@@ -1,0 +1,25 @@
+"""Telling when a pause has taken hold."""
+
+import asyncio
+import contextlib
+
+from lbsync.daemon.election import WRITE_FOR
+from lbsync.kube import errors, lease
+from lbsync.kube.client import Kube
+from lbsync.kube.lease import LeaseState
+
+_LOOK_EVERY = 0.25
+
+
+async def until_halted(kube: Kube, marked: LeaseState) -> None:
+    """Returns once no replica can begin a change. `marked` is the Lease as it was just seen, with the mark.
+
+    A leader cannot renew without seeing the mark, and one that does not renew soon stops by itself.
+    """
+    renewed = marked.renewed
+    with contextlib.suppress(TimeoutError):
+        async with asyncio.timeout(WRITE_FOR):
+            while marked.holder and marked.renewed == renewed:
+                await asyncio.sleep(_LOOK_EVERY)
+                with contextlib.suppress(errors.KubeError):
+                    marked = next(iter(await lease.find_leases(kube, marked.namespace)), marked)
