@@ -51,6 +51,8 @@ class World:
         self.apps: dict[str, App] = {}
         self.services: dict[str, str] = {}
         """The target pool name that each present Service derives, whether or not it has one."""
+        self._orphans: set[str] = set()
+        self.compute.health = self._passes_check
         self._rng = random.Random(f"world {seed}")
         self._vms: dict[str, Vm] = {}
         self._target_pools: dict[str, str] = {}
@@ -259,6 +261,7 @@ class World:
         service = service or f"previews/branch-{number}"
         port = 32767 - number % 2768
         self.compute.add_load_balancer(name, service, self._listed(members), health_check_port=port, age=age)
+        self._orphans.add(name)
         return name
 
     def set_endpoints(
@@ -304,6 +307,10 @@ class World:
             raise ValueError(f"{service} has a workload already")
         app = self.apps[service] = App(self.cluster, spec, self._rng, self._pod_addresses)
         return [pod["metadata"]["name"] for pod in app.pods()]
+
+    def _passes_check(self, target_pool: str, vm: Vm) -> bool:
+        """Nothing listens on the health check port of a Service that is gone."""
+        return target_pool not in self._orphans and self.compute.vms.get(vm) == "RUNNING"
 
     def _listed(self, members: Members | None) -> tuple[Vm, ...]:
         if members is None:
