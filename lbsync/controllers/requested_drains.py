@@ -41,7 +41,10 @@ async def keep_draining(controller: Controller, *, may_write: MayWrite) -> NoRet
 
 
 async def _drain(controller: Controller, changes: WorkQueue, may_write: MayWrite) -> None:
-    context = DrainContext(controller, DrainOptions(), marks.Driver.DAEMON, may_write)
+    # Whoever asked for the node pool's deletion has agreed to lose what is on its disks.
+    context = DrainContext(
+        controller, DrainOptions(delete_emptydir_data=True), marks.Driver.DAEMON, may_write
+    )
     runner = Runner(context, _Requests(controller.cache.snapshot()).select)
     news, failures = _Log(runner), 0
     while _any_requested(controller):

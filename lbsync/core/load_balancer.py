@@ -77,6 +77,11 @@ class LoadBalancer:
         return bool(self.backends and self.backends.internal)
 
     @property
+    def takes_every_node(self) -> bool:
+        """Whether Google's controllers add each eligible node to it. A NEG holds only some."""
+        return self.kind is not LoadBalancerKind.NEG and (not self.backends or self.backends.follows_nodes)
+
+    @property
     def noun(self) -> str:
         """What a message calls its kind. An "s" makes the plural."""
         if self.kind is LoadBalancerKind.TARGET_POOL:

@@ -185,6 +185,11 @@ class Endpoint:
     serving: bool = True
     """Its Pod passes its readiness probe. `ready` can be true without that, and is false while it ends."""
 
+    @property
+    def available(self) -> bool:
+        """It is ready, and so is its Pod. With `publishNotReadyAddresses` every endpoint is called ready."""
+        return self.ready and self.serving and not self.terminating
+
 
 @dataclass(frozen=True, slots=True)
 class EndpointSlice:

@@ -24,7 +24,7 @@ from lbsync.drain.rivals import BackedOut, Rivals, name_other_drains
 from lbsync.drain.runner import Runner
 from lbsync.drain.selection import NodeSelector, Selection
 from lbsync.drain.state import DrainOptions
-from lbsync.drain.waits import Waiting
+from lbsync.drain.waits import Cause, Waiting
 from lbsync.kube import marks, reviews
 from lbsync.kube.node_patches import edit_nodes, pinned
 from lbsync.state.cache import Cache, load_cache
@@ -34,6 +34,7 @@ from lbsync.sync.controller import Controller
 from lbsync.sync.listener import Listener
 from lbsync.sync.reconciler import ReconcileOptions
 from lbsync.util import clock, tasks
+from lbsync.util.wording import count, summarize_names
 
 log = structlog.get_logger()
 
@@ -106,9 +107,22 @@ class Drain:
     def references(self) -> list[Reference]:
         return list(self.runner.clearance().references)
 
-    def outcome_of_check(self, *, dry_run: bool) -> Outcome | None:
-        """How the command ends without a run. None when it is to run."""
-        if self.preview.refused:
+    @property
+    def lacks_consent(self) -> Problem | None:
+        """Set while it would lose data or work that nobody has agreed to lose."""
+        if pods := [pod.key for pod in self.preview.at_risk if self._context.options.lacks_consent(pod)]:
+            who = f"{count(len(pods), 'pod')} ({summarize_names(pods, 3)})"
+            return Problem(f"The drain would lose the data or work of {who}.", Cause.NEEDS_CONSENT.remedy)
+        return None
+
+    def consent(self) -> None:
+        """A person has agreed to the losses in the preview. Any other workload's will wait."""
+        workloads = frozenset(pod.workload for pod in self.preview.at_risk)
+        self._context.options = replace(self._context.options, consented=workloads)
+
+    def outcome_of_check(self, *, dry_run: bool, can_ask: bool = False) -> Outcome | None:
+        """How the command ends without a run. None when it is to run, if whoever it `can_ask` agrees."""
+        if self.preview.refused or (self.lacks_consent and not can_ask):
             return Outcome.REFUSED
         if not self.preview.nodes:
             return Outcome.DRAINED
@@ -133,6 +147,8 @@ class Drain:
         """Returns the references that a fresh read shows at the end: none that we may remove."""
         if self.preview.refused:
             raise Problem(f"{_NO_NODE} {self.refusal}".strip(), "Add a node pool first.")
+        if problem := self.lacks_consent:
+            raise problem
         if not self.preview.nodes:
             return []
         cache, controller = self.cache, self._controller
@@ -219,5 +235,5 @@ class Drain:
 async def drain(
     clients: Clients, selection: Selection, options: DrainOptions | None = None
 ) -> list[Reference]:
-    """All of `lbsync drain --yes`. The nodes can be deleted if none of the references `blocks`."""
+    """All of `lbsync drain --yes`. Returns the references that are left."""
     return await (await Drain.check(clients, selection, options or DrainOptions())).run()

@@ -39,7 +39,7 @@ class _ServiceAllowance:
     def __init__(self, service: ServiceState, state: DrainState, options: DrainOptions) -> None:
         self.key = service.service.key
         self.lacks_room = service.lacks_room
-        self._accepts_outage = options.accepts_outage(service.service)
+        self._accepts_outage = options.may_evict_last(service.service)
         self._ready = {endpoint: None for endpoint in service.endpoints if _still_ready(service, endpoint)}
         self._serving = service.serving & self._ready.keys()
         self.arriving = [e for e in self._ready if e not in service.arrived and e.node in state.remaining]
@@ -145,7 +145,7 @@ def plan_evictions(state: DrainState, options: DrainOptions) -> EvictionPlan:
         claims, workload = candidates[pod], paced.get(pod.workload)
         no_surge = why_no_surge(pod, state) if pod in alone else None
         surges = pod in alone and not no_surge
-        if wait := why_it_stays(pod, state) or yielding.get(pod):
+        if wait := why_it_stays(pod, state) or _unconsented(pod, options) or yielding.get(pod):
             waits = [wait]
         elif options.surge and is_surging(pod, state):
             waits = [Wait(Cause.SURGE, pod.workload.key)]
@@ -181,6 +181,10 @@ def why_it_stays(pod: Pod, state: DrainState) -> Wait | None:
     if (workload := state.workloads.get(pod.workload)) and (back := workload.returned):
         return Wait(Cause.CAME_BACK, pod.workload.key, f"{back.name} was placed on {back.node}.")
     return None
+
+
+def _unconsented(pod: Pod, options: DrainOptions) -> Wait | None:
+    return Wait(Cause.NEEDS_CONSENT, pod.key) if options.lacks_consent(pod) else None
 
 
 def left_to_rivals(state: DrainState) -> dict[Pod, Wait]:

@@ -28,6 +28,10 @@ class ExclusionPlan:
 def plan_exclusion(state: DrainState, options: DrainOptions) -> ExclusionPlan:
     services = {b.service.key: b for b in state.services if b.service.node_bound and b.endpoints}
     occupied, pinned = _hosts(services, state)
+    if options.evict_all:
+        # The guard calls a node clear once it is out, so until then it must have no Pod left to move.
+        pods = (pod for each in state.workloads.values() for pod in each.pods if not pod.tolerates_cordon)
+        occupied.update(pod.node for pod in pods if pod.node and state.inside(pod.node))
     unserved = {key: outside for key, b in services.items() if (outside := _unserved(b, state)) is not None}
     pending = {key: unschedulable(services[key].live) for key in unserved}
     slots = {key: _wave(service_state, options) for key, service_state in services.items()}

@@ -257,11 +257,10 @@ class DrainObserver:
 def _distinct(endpoints: Sequence[Endpoint]) -> list[Endpoint]:
     """One endpoint for each Pod, which is ready only if the Pod is.
 
-    With `publishNotReadyAddresses` every endpoint is called ready. A dual-stack Pod is in two slices, and
-    where they differ for a moment, the less ready one speaks.
+    A dual-stack Pod is in two slices, and where they differ for a moment, the less ready one speaks.
     """
     found: dict[object, Endpoint] = {}
-    true = (replace(e, ready=False) if e.ready and (e.terminating or not e.serving) else e for e in endpoints)
+    true = (replace(e, ready=False) if e.ready and not e.available else e for e in endpoints)
     for endpoint in sorted(true, key=lambda e: (e.ready, e.address)):
         found.setdefault((endpoint.pod, endpoint.pod_uid) if endpoint.pod else endpoint, endpoint)
     return list(found.values())

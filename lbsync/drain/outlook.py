@@ -61,7 +61,7 @@ class Outlook:
 
     @cached_property
     def others(self) -> list[Pod]:
-        """Those that only `--evict-all` concerns."""
+        """Those that stand behind none of the Services."""
         return (
             [pod for pod in other_pods(self.state) if not pod.terminating] if self.options.evict_all else []
         )
@@ -76,6 +76,12 @@ class Outlook:
     def movable(self) -> set[Pod]:
         """Those of them that it can move by itself."""
         return {pod for pod in self.to_move if self.options.evict and not why_it_stays(pod, self.state)}
+
+    @cached_property
+    def at_risk(self) -> set[Pod]:
+        """Those that would lose data or work, by their eviction or with their node, without consent."""
+        pods = self.to_move.union(self.others) if self.options.evict else ()
+        return set(filter(self.options.lacks_consent, pods))
 
     @cached_property
     def alone(self) -> set[Pod]:
@@ -111,6 +117,6 @@ class Outlook:
     def evicted(self) -> set[Pod]:
         services = self.snapshot.services
         kept = {
-            pod for key, pod in self.last_endpoints.items() if not self.options.accepts_outage(services[key])
+            pod for key, pod in self.last_endpoints.items() if not self.options.may_evict_last(services[key])
         }
         return self.movable - self.surged - self.last_replicas - kept

@@ -41,7 +41,7 @@ class _NamespacePods:
 
 
 class Pods:
-    """The Pods behind the drain's Services and, for `--evict-all`, those of all workloads on its nodes."""
+    """The Pods behind the drain's Services and, with `evict_all`, those of all workloads on its nodes."""
 
     def __init__(self, kube: Kube) -> None:
         self._kube = kube

@@ -25,6 +25,8 @@ class Preview:
     remaining: int
     refused: bool
     """No eligible, Ready node would remain."""
+    at_risk: frozenset[Pod]
+    """The drain refuses unless someone consents to the loss of these Pods' data or work."""
     unmarked: int
     """Nodes that are yet to be cordoned or labelled."""
     pods: tuple[str, ...]
@@ -68,6 +70,7 @@ async def check(drain: DrainContext, names: Collection[str]) -> Preview:
         nodes=tuple(sorted(state.leaving)),
         remaining=len(state.remaining),
         refused=bool(names) and not any_remains(snapshot, state.remaining),
+        at_risk=frozenset(outlook.at_risk),
         unmarked=sum(
             bool(marks.cordon(node, drain.driver) or marks.exclude(node))
             or not excluded(node, snapshot.version)

@@ -79,7 +79,10 @@ class Runner:
         return True
 
     def clearance(self) -> Clearance:
-        return clearance(self.drain.observer.refresh(), self._vms, self.nodes, self.drain.options.ignored)
+        snapshot, options = self.drain.observer.refresh(), self.drain.options
+        return clearance(
+            snapshot, self._vms, self.nodes, options.ignored, accept_outage=options.accept_outage
+        )
 
     async def select(self) -> list[str]:
         snapshot = self._cache.snapshot()

@@ -39,15 +39,23 @@ class DrainOptions:
 
     evict: bool = True
     evict_last: bool = False
-    evict_all: bool = False
+    evict_all: bool = True
     max_unavailable: Limit = field(default_factory=Limit)
     ignored: tuple[str, ...] = ()
     """Load balancers of no Service that are not to block."""
     evict_last_of: tuple[str, ...] = ()
     """The keys of the Services for which `evict_last` holds."""
     surge: bool = False
+    delete_emptydir_data: bool = False
+    consented: frozenset[Workload] = frozenset()
+    """The workloads for which a person has given that consent at the prompt."""
+    accept_outage: bool = False
+    """The nodes are clear even while a Service has all its ready endpoints on them."""
 
-    def accepts_outage(self, service: Service) -> bool:
+    def lacks_consent(self, pod: Pod) -> bool:
+        return pod.needs_consent and not (self.delete_emptydir_data or pod.workload in self.consented)
+
+    def may_evict_last(self, service: Service) -> bool:
         return self.evict_last or service.key in self.evict_last_of
 
     def covers(self, service: Service) -> bool:
@@ -148,7 +156,7 @@ class DrainState:
         """The workloads whose last ready Pod may go."""
         if options.evict_last:
             return set(self.workloads)
-        accepted = (each for each in self.services if options.accepts_outage(each.service))
+        accepted = (each for each in self.services if options.may_evict_last(each.service))
         return {pod.workload for each in accepted for pod in each.live}
 
     def inside(self, node: str | None) -> bool:

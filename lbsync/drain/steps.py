@@ -32,7 +32,14 @@ _GATHER = 60.0
 # and at most this long for the last batch to leave.
 _LAST_BATCH = 60.0
 _FLIP_AGAIN = 120.0
-_IN_MOTION = (Cause.REPLACEMENT, Cause.TERMINATING, Cause.NOT_SERVING, Cause.SURGE)
+_IN_MOTION = (
+    Cause.REPLACEMENT,
+    Cause.TERMINATING,
+    Cause.NOT_SERVING,
+    Cause.SURGE,
+    Cause.UNREADY_REPLICAS,
+    Cause.OTHER_PODS,
+)
 
 
 async def advance(drain: DrainContext, names: Collection[str]) -> Round:
@@ -68,7 +75,8 @@ async def make_room(drain: DrainContext, this: Round) -> None:
         if name not in state.unreadable and cordon(node, node)
     }
     patched = await drain.edit(edits, this, "Cordoned nodes")
-    new = (node for node in patched if not (marks.is_cordoned(node) and marks.draining(node)))
+    if new := [node for node in patched if not (marks.is_cordoned(node) and marks.draining(node))]:
+        drain.observer.pods.forget()  # Until now, any Pod could land there.
     drain.announce(new, "DrainStarted", f"Cordoned by {drain.by}, to take it out of all load balancers.")
     await drain.plan(this)
     nodes = (this.state.leaving.get(name) for name in edits)
@@ -180,7 +188,7 @@ async def _read_again(drain: DrainContext, this: Round) -> set[str]:
 
 
 def _replicated(drain: DrainContext, state: DrainState) -> Mapping[str, Collection[str]]:
-    """Without `--evict-all` only Services count, and their last endpoint is kept in any case."""
+    """With `--no-evict-all` only Services count, and their last endpoint is kept in any case."""
     return replicas.to_mark(state) if drain.options.evict_all else {}
 
 

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
 from lbsync.core.model import EXCLUDE_LABEL
+from lbsync.kube.pods import SAFE_TO_EVICT
 from lbsync.util.wording import clip, count, summarize_names
 
 _SHOWN = "If it lasts, see Compute's error in this wait, or run `lbsync status`."
@@ -36,10 +37,15 @@ class Cause(enum.Enum):
         "the last ready replica to move",
         "See why its other replicas are not ready, or accept an outage with --evict-last.",
     )
+    NEEDS_CONSENT = (
+        "Pod",
+        "consent to lose a pod's emptyDir data or work",
+        f"Give --delete-emptydir-data, or annotate the pods {SAFE_TO_EVICT}=true.",
+    )
     NO_CONTROLLER = "Pod", "a Pod that nothing would replace", "Move or delete it yourself."
     TOLERATES_CORDON = (
         "Pod",
-        "a Pod whose replacement could land on a cordoned node",
+        "a Pod whose replacement could land on a drained node",
         "Narrow its tolerations, or move it yourself.",
     )
     NOWHERE_TO_RUN = (

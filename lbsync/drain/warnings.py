@@ -9,9 +9,11 @@ from lbsync.drain.eviction import left_to_rivals, unschedulable
 from lbsync.drain.outlook import Outlook
 from lbsync.drain.surge import why_no_surge
 from lbsync.drain.waits import Cause, summarize
-from lbsync.guard.result import backend_services_of_others
+from lbsync.guard.clearance import stranded_services
+from lbsync.guard.result import STRANDED_REMEDY, backend_services_of_others
 from lbsync.kube import marks
 from lbsync.kube.pods import Pod
+from lbsync.kube.shutdown import PRE_STOP_SECONDS
 from lbsync.util.wording import clip, count, summarize_names
 
 
@@ -119,7 +121,7 @@ def _services(outlook: Outlook) -> _Warnings:
         outlook.failing,
         ["`lbsync status` reports a wrong health check."],
     )
-    down = [key for key in outlook.last_endpoints if options.accepts_outage(services[key])]
+    down = [key for key in outlook.last_endpoints if options.may_evict_last(services[key])]
     kept = outlook.last_endpoints.keys() - down
     yield _warning("last_endpoint", "Only one ready endpoint in {}: expect an outage.", "Service", down)
     yield _warning(
@@ -131,9 +133,18 @@ def _services(outlook: Outlook) -> _Warnings:
     left = (service for service in outlook.snapshot.balanced.values() if not options.covers(service))
     yield _warning(
         "not_moved",
-        "The pods of {} with the Cluster policy stay on the nodes; --evict-all moves them too.",
+        "The pods of {} with the Cluster policy stay on the nodes; a drain by default moves them too.",
         "Service",
         (s.key for s in left if any(state.inside(e.node) for e in outlook.snapshot.endpoints.get(s.key, ()))),
+    )
+    moving = {each.service.key for each in state.services if outlook.moving(each)}
+    vms = outlook.snapshot.desired.hosts(state.leaving)
+    yield _warning(
+        "stranded",
+        "Every ready endpoint of {} stays on the nodes, so they will not be clear to delete.",
+        "Service",
+        () if options.accept_outage else set(stranded_services(outlook.snapshot, vms)) - moving,
+        [STRANDED_REMEDY],
     )
 
 
@@ -142,7 +153,7 @@ def _pods(outlook: Outlook) -> _Warnings:
     pods = sorted(outlook.to_move if outlook.options.evict else (), key=lambda pod: pod.key)
     yield _warning(
         "not_evictable",
-        "The drain will wait for you to move {}: a pod that has no controller, or tolerates a cordon, "
+        "The drain will wait for you to move {}: a pod that has no controller, or tolerates every taint, "
         "is not evicted.",
         "pod",
         (pod.key for pod in pods if not pod.has_controller or pod.tolerates_cordon),
@@ -236,12 +247,20 @@ def _budgets(outlook: Outlook) -> _Warnings:
 
 def _losses(outlook: Outlook) -> _Warnings:
     local = [each for each in outlook.state.services if each.service.local]
+    abrupt = [(each.service.key, pod) for each in local for pod in outlook.moving(each) if pod.stops_abruptly]
     yield _warning(
         "no_pre_stop",
         "No preStop delay, or too short a one, in {}: a node gets traffic for about 24 s "
         "after its last endpoint goes, so some connections will be lost.",
         "Service",
-        (each.service.key for each in local if any(pod.stops_abruptly for pod in outlook.moving(each))),
+        (key for key, pod in abrupt if pod.shutdown.judged),
+    )
+    yield _warning(
+        "unknown_pre_stop",
+        "The preStop hook of {} cannot be judged, and counts as no delay.",
+        "Service",
+        (key for key, pod in abrupt if not pod.shutdown.judged),
+        [f"Say for how long it keeps serving with the pod annotation {PRE_STOP_SECONDS}."],
     )
     in_use = {name for name, node in outlook.state.leaving.items() if not marks.excluded_by_drain(node)}
     yield _warning(
@@ -266,22 +285,35 @@ def _losses(outlook: Outlook) -> _Warnings:
             if pod.ready and outlook.state.workloads[pod.workload].size == 1
         ),
     )
-    moved = outlook.evicted | outlook.surged
+    at_risk = outlook.at_risk
+    yield _warning(
+        Cause.NEEDS_CONSENT.code,
+        "The emptyDir data of {} would be lost.",
+        "pod",
+        (pod.key for pod in at_risk if pod.empty_dir),
+    )
+    yield _warning(
+        Cause.NEEDS_CONSENT.code,
+        "The work of {}, marked as not safe to evict, would be cut short.",
+        "pod",
+        (pod.key for pod in at_risk if not pod.safe_to_evict),
+    )
+    moved = (outlook.evicted | outlook.surged) - at_risk
     yield _warning(
         "local_data",
-        "The emptyDir or hostPath data of {} does not move, and is lost.",
+        "The emptyDir or hostPath data of {} does not move with it.",
         "pod",
-        (pod.key for pod in moved if pod.local_data),
+        (pod.key for pod in moved if pod.empty_dir or pod.host_path),
     )
     yield _warning(
         "not_safe_to_evict",
-        "The drain moves {} despite safe-to-evict: false. Only a disruption budget holds a pod back.",
+        "By consent, the drain moves {} despite safe-to-evict: false.",
         "pod",
         (pod.key for pod in moved if not pod.safe_to_evict),
     )
     yield _warning(
         "left_behind",
-        "The drain leaves {} on the nodes, to end with them: a pod that tolerates a cordon could come back.",
+        "The drain leaves {} to end with the nodes: a pod that tolerates every taint could come back.",
         "pod",
         (pod.key for pod in others if pod.tolerates_cordon),
     )

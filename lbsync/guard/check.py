@@ -41,6 +41,9 @@ class GuardOptions:
     allow_empty: bool = False
     remote: bool = False
     """Read no Nodes or Services: the target alone says where its VMs are."""
+    accept_outage: bool = False
+    also_leaving: Members = NO_MEMBERS
+    """The VMs of the other node pools that are to be deleted together with this one."""
 
 
 async def check(
@@ -55,6 +58,8 @@ async def check(
     clear = any(finding.verdict is GuardVerdict.CLEAR and finding.vms for finding in findings)
     if clear and isinstance(first := source.read, Snapshot) and our_operations(first):
         source = _CommandReads(clients, after=first)
+    ours = (finding.vms for finding in findings if finding.verdict is not GuardVerdict.OTHER_CLUSTER)
+    options = replace(options, also_leaving=NO_MEMBERS.union(*ours))
     return [await examine(target, source, options) for target in targets]
 
 
@@ -126,42 +131,30 @@ def judge(target: Target, snapshot: Snapshot, groups: Groups, options: GuardOpti
     node_pools = {node.node_pool for node in hosts if node.node_pool and target.vms} or {target.name}
     nodes = [node for node in snapshot.nodes.values() if node.node_pool in node_pools or node.vm in named]
     vms = named.union(node.vm for node in nodes if node.vm)
-    cleared = clearance(snapshot, vms, nodes, options.ignored)
+    cleared = clearance(
+        snapshot,
+        vms,
+        nodes,
+        options.ignored,
+        accept_outage=options.accept_outage,
+        also_leaving=options.also_leaving,
+    )
     found = GuardResult(
         target,
         GuardVerdict.REFUSED,
         vms,
         tuple(sorted(nodes, key=lambda node: node.name)),
-        cleared.references,
+        cleared,
         notes=(_misnamed(target, options),) if another and not options.remote else (),
         proven=(ours if named else vouched) and not another,
         remote=options.remote,
     )
     if cleared.blocked:
         return found
-    doubt = (
-        cleared.doubt
-        or _may_be_joining(found, snapshot)
-        or (None if options.allow_empty else _no_match(found, snapshot, groups))
-    )
+    doubt = cleared.doubt or (None if options.allow_empty else _no_match(found, snapshot, groups))
     if doubt:
         return replace(found, verdict=GuardVerdict.UNKNOWN, problem=doubt)
     return replace(found, verdict=GuardVerdict.CLEAR, notes=found.notes + _notes(found, snapshot, groups))
-
-
-def _may_be_joining(found: GuardResult, snapshot: Snapshot) -> Problem | None:
-    """An operation does not say whom it adds. One that follows the Nodes adds every eligible one."""
-    target_pools = [each for each in snapshot.load_balancers if each.ours and not each.backends]
-    joinable = target_pools if found.vms & snapshot.desired.wanted else []
-    if joinable and snapshot.operations_error:
-        return snapshot.operations_error
-    if busy := [each.label for each in joinable if each.changing]:
-        return Problem(
-            f"Its nodes may be joining {count(len(busy), 'target pool')} ({summarize_names(busy)}) "
-            "right now.",
-            f"Run `{found.drain_command}`, then delete it.",
-        )
-    return None
 
 
 def _no_match(found: GuardResult, snapshot: Snapshot, groups: Groups) -> Problem | None:
@@ -184,16 +177,11 @@ def _no_match(found: GuardResult, snapshot: Snapshot, groups: Groups) -> Problem
 
 def _notes(found: GuardResult, snapshot: Snapshot, groups: Groups) -> tuple[str, ...]:
     notes = [_gone(groups)]
-    ours = [each for each in snapshot.load_balancers if each.ours]
-    if ours and (eligible := found.vms & snapshot.desired.wanted):
-        who, where = (
-            ("Google's controllers", "load balancers")
-            if any(each.backends for each in ours)
-            else ("Google's controller", "target pools")
-        )
+    if found.remote:
+        notes.append("Its Services' endpoints cannot be seen from this cluster.")
+    elif (eligible := found.vms & snapshot.desired.wanted) and any(it.ours for it in snapshot.load_balancers):
         notes.append(
-            f"{who} may yet add {count(len(eligible), 'node')} to {where}; "
-            f"`{found.drain_command}` keeps them out."
+            f"A NEG may yet take in {count(len(eligible), 'node')}; `{found.drain_command}` keeps them out."
         )
     return tuple(filter(None, notes))
 

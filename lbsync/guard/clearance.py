@@ -1,10 +1,10 @@
 """Whether some VMs can be deleted. The guard, the webhook and a drain's last check all ask this."""
 
-from collections.abc import Collection, Container
+from collections.abc import Collection, Container, Iterator, Sequence
 from dataclasses import dataclass
 
-from lbsync.core.load_balancer import Reference, count_by_kind, references
-from lbsync.core.model import Members, Node
+from lbsync.core.load_balancer import LoadBalancer, Reference, count_by_kind, references
+from lbsync.core.model import NO_MEMBERS, Members, Node, Service, VmState
 from lbsync.core.ownership import Ownership
 from lbsync.core.problem import Problem
 from lbsync.state.malformed import unresolved_gaps
@@ -14,15 +14,21 @@ from lbsync.util.wording import count, summarize_names
 
 @dataclass(frozen=True, slots=True)
 class Clearance:
-    """The VMs are clear when no reference blocks and there is no doubt."""
+    """The VMs are clear when nothing blocks and there is no doubt."""
 
-    references: tuple[Reference, ...]
-    doubt: Problem | None
-    """Why the snapshot cannot show that those are all the references that block."""
+    references: tuple[Reference, ...] = ()
+    joining: tuple[LoadBalancer, ...] = ()
+    """Ours that take in every eligible node, while some of the VMs are eligible."""
+    stranded: tuple[str, ...] = ()
+    """The LoadBalancer Services that would be left with no ready endpoint."""
+    unread: tuple[LoadBalancer, ...] = ()
+    """Those that would block, and whose members could not be read whole."""
+    doubt: Problem | None = None
+    """Why the snapshot cannot show that nothing else blocks."""
 
     @property
     def blocked(self) -> bool:
-        return any(reference.blocks for reference in self.references)
+        return bool(self.joining or self.stranded) or any(reference.blocks for reference in self.references)
 
     def raise_if_incomplete(self) -> None:
         if self.doubt:
@@ -32,17 +38,50 @@ class Clearance:
 
 
 def clearance(
-    snapshot: Snapshot, vms: Members, nodes: Collection[Node], ignored: Container[str]
+    snapshot: Snapshot,
+    vms: Members,
+    nodes: Collection[Node],
+    ignored: Container[str],
+    *,
+    accept_outage: bool = False,
+    also_leaving: Members = NO_MEMBERS,
 ) -> Clearance:
-    """`nodes` are those of `vms`, and any that go with them and name no VM. `ignored` are not to block."""
+    """`nodes` are those of `vms`, and any that go with them and name no VM. `ignored` are not to block.
+
+    `also_leaving` are to be deleted at the same time, so no Service can count on its endpoints there.
+    """
     found = tuple(references(vms, snapshot.load_balancers, ignored))
+    unread = tuple(each for each in snapshot.load_balancers if not each.complete and each.blocks(ignored))
+    eligible = not vms.isdisjoint(snapshot.desired.wanted)
+    judges_endpoints = bool(vms) and not accept_outage
     gaps = [
         *gaps_of(snapshot),
-        *_incomplete(snapshot, ignored),
+        *_incomplete(unread),
         *unresolved_gaps([node.name for node in nodes if node.vm is None]),
         *_unknown_use(snapshot, found, ignored),
+        *(_unknown_operations(snapshot) if vms else ()),
+        *(_unknown_endpoints(snapshot) if judges_endpoints else ()),
     ]
-    return Clearance(found, next(iter(gaps), None))
+    return Clearance(
+        found,
+        tuple(each for each in snapshot.load_balancers if eligible and each.ours and each.takes_every_node),
+        tuple(stranded_services(snapshot, vms, also_leaving)) if judges_endpoints else (),
+        unread,
+        next(iter(gaps), None),
+    )
+
+
+def stranded_services(snapshot: Snapshot, vms: Members, also_leaving: Members = NO_MEMBERS) -> list[str]:
+    """The LoadBalancer Services that have a ready endpoint on these VMs, and none on any that stays."""
+    desired, found = snapshot.desired, []
+    dead = frozenset(vm for vm in desired.verdicts if desired.state(vm) in (VmState.ABSENT, VmState.STOPPED))
+    for service in _live_services(snapshot):
+        ready = [each.node for each in snapshot.endpoints.get(service.key, ()) if each.available]
+        hosts = desired.hosts(ready) - dead
+        # An endpoint with no Node is outside the cluster.
+        if None not in ready and not hosts.isdisjoint(vms) and not hosts - vms - also_leaving:
+            found.append(service.key)
+    return sorted(found)
 
 
 def gaps_of(snapshot: Snapshot) -> list[Problem]:
@@ -50,8 +89,7 @@ def gaps_of(snapshot: Snapshot) -> list[Problem]:
     return [*snapshot.gaps, *filter(None, [snapshot.none_found()])]
 
 
-def _incomplete(snapshot: Snapshot, ignored: Container[str]) -> list[Problem]:
-    broken = [each for each in snapshot.load_balancers if not each.complete and each.blocks(ignored)]
+def _incomplete(broken: Sequence[LoadBalancer]) -> list[Problem]:
     if not broken:
         return []
     cause = f"The members of {count_by_kind(broken)} cannot be read."
@@ -68,3 +106,23 @@ def _unknown_use(snapshot: Snapshot, found: Collection[Reference], ignored: Cont
     error = snapshot.rules_error or Problem("The forwarding rules have not been read.", "Try again.")
     what = f"{count(len(names), 'orphaned target pool')} ({summarize_names(names)})"
     return [Problem(f"{what} may carry traffic. {error.cause}", error.remedy)]
+
+
+def _unknown_operations(snapshot: Snapshot) -> list[Problem]:
+    """Google's controller can add even a labelled node, from a list of Nodes that is older than the label."""
+    if (error := snapshot.operations_error) and any(snapshot.ours()):
+        return [
+            Problem(f"An operation may be adding the nodes to a target pool. {error.cause}", error.remedy)
+        ]
+    return []
+
+
+def _unknown_endpoints(snapshot: Snapshot) -> list[Problem]:
+    if not (keys := [each.key for each in _live_services(snapshot) if each.key not in snapshot.endpoints]):
+        return []
+    cause = f"The endpoints of {count(len(keys), 'Service')} ({summarize_names(keys)}) cannot be read."
+    return [Problem(cause, "Look at `kubectl get endpointslices --all-namespaces`.")]
+
+
+def _live_services(snapshot: Snapshot) -> Iterator[Service]:
+    return (service for service in snapshot.balanced.values() if not service.deleting)

@@ -40,11 +40,11 @@ class SnapshotSource(Protocol):
 
 
 async def read_cluster(clients: Clients) -> Snapshot:
-    """No answer of the guard depends on an endpoint or a heartbeat, so neither is read.
+    """No answer of the guard depends on a heartbeat, so none is read.
 
     Nor are the members of backend services: which of those matter depends on the node pool.
     """
-    cache, backends = await load_with_backend_services(clients, operations=True, endpoints=False)
+    cache, backends = await load_with_backend_services(clients, operations=True)
     return cache.snapshot().with_backends(backends.view)
 
 

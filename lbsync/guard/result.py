@@ -2,14 +2,18 @@
 
 import enum
 import shlex
-from dataclasses import dataclass
+from collections.abc import Collection
+from dataclasses import dataclass, field
 
 from lbsync.core.load_balancer import Reference, count_by_kind
 from lbsync.core.model import NO_MEMBERS, Members, Node
 from lbsync.core.ownership import Ownership
 from lbsync.core.problem import Problem
+from lbsync.guard.clearance import Clearance
 from lbsync.guard.target import Target
 from lbsync.util.wording import clip, count, summarize_names
+
+STRANDED_REMEDY = "Have its pods run on other nodes, or give --accept-outage."
 
 
 class GuardVerdict(enum.StrEnum):
@@ -29,13 +33,17 @@ class GuardResult:
     verdict: GuardVerdict
     vms: Members = NO_MEMBERS
     nodes: tuple[Node, ...] = ()
-    references: tuple[Reference, ...] = ()
+    clearance: Clearance = field(default_factory=Clearance)
     problem: Problem | None = None
     """Why it cannot tell."""
     notes: tuple[str, ...] = ()
     proven: bool = False
     """Whether `nodes` are surely this node pool's, and not those of a namesake in another cluster."""
     remote: bool = False
+
+    @property
+    def references(self) -> tuple[Reference, ...]:
+        return self.clearance.references
 
     @property
     def blocking(self) -> list[Reference]:
@@ -55,17 +63,22 @@ class GuardResult:
                 target = self.target
                 where = "/".join(filter(None, (target.project, target.location, target.cluster)))
                 return f"Node pool {name} belongs to another cluster{f' ({clip(where, 160)})' * bool(where)}."
-        blocking = self.blocking
-        said = f"Node pool {name} is still in {_counted(blocking)}."
+        blocking, joining, stranded = self.blocking, self.clearance.joining, self.clearance.stranded
+        if blocking:
+            said = f"Node pool {name} is still in {_counted(blocking)}."
+        elif joining:
+            said = f"Node pool {name} has eligible nodes, which are due to join {count_by_kind(joining)}."
+        else:
+            said = f"Node pool {name} is still needed."
         if exclusive := [reference for reference in blocking if reference.exclusive]:
             said += f" {_names(exclusive)} would be left with no node at all."
-        return said
+        return f"{said} {describe_stranded(stranded)}" if stranded else said
 
     @property
     def remedy(self) -> str:
         if self.verdict is not GuardVerdict.REFUSED:
             return self.problem.remedy if self.problem else ""
-        if all(map(_in_managed_group, self.blocking)):
+        if self.blocking and all(map(_in_managed_group, self.blocking)):
             return _never_drained(self.blocking)
         if self.remote:
             kind = "load balancer" if any(r.load_balancer.backends for r in self.blocking) else "target pool"
@@ -116,6 +129,12 @@ class GuardResult:
 
     def _passed(self, ownership: Ownership) -> list[Reference]:
         return [r for r in self.references if not r.blocks and r.load_balancer.ownership is ownership]
+
+
+def describe_stranded(services: Collection[str]) -> str:
+    return (
+        f"Every ready endpoint of {count(len(services), 'Service')} ({summarize_names(services)}) is there."
+    )
 
 
 def orphans_in_use(references: list[Reference]) -> str:

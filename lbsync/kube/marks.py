@@ -4,6 +4,7 @@ import contextlib
 import enum
 import math
 from collections.abc import Collection, Iterable, Mapping
+from dataclasses import replace
 from datetime import datetime
 from typing import NamedTuple
 
@@ -11,7 +12,7 @@ from lbsync.core.model import EXCLUDE_LABEL, Node, Taint
 from lbsync.kube.client import Json, Kube
 from lbsync.kube.lease import timestamp
 from lbsync.kube.node_patches import Edit, edit_nodes
-from lbsync.kube.taints import with_taints
+from lbsync.kube.taints import taints_after, with_taints
 
 OUR_VALUE = "lbsync"
 """Of the exclude label."""
@@ -24,6 +25,8 @@ DRAIN_LEFT = "lbsync.io/drain-left"
 CORDONED = "lbsync.io/cordoned"
 REPLICATED = "lbsync.io/replicated"
 SERVED = "lbsync.io/served"
+DRAIN_TAINT = Taint("lbsync.io/drain", "NoSchedule")
+"""Keeps pods off a Node until `undrain`. A cordon would not: the autoscaler lifts one, whoever set it."""
 FLIP_TAINT = "lbsync.io/cordon-flip"
 """Keeps pods off a Node while its cordon is flipped. Its value is the state to go back to."""
 DELAY_DELETION = "delay-deletion.cluster-autoscaler.kubernetes.io/lbsync"
@@ -60,7 +63,7 @@ class Origin(NamedTuple):
 
 
 def origin(node: Node) -> Origin | None:
-    """None for a drain that an earlier release began, or that the daemon has yet to take up."""
+    """None where the marks do not say, as for a drain that the daemon has yet to take up."""
     since = _time(node, DRAIN_SINCE)
     return None if since is None else Origin(node.marks.get(DRAIN_BY, ""), since)
 
@@ -122,7 +125,7 @@ def cordon(
     begun: Origin | None = None,
     workloads: Collection[str] = (),
 ) -> Json | None:
-    """Takes it into a drain: cordons it, and notes what a later run must know.
+    """Takes it into a drain: cordons and taints it, and notes what a later run must know.
 
     That is the Services that must be served elsewhere first, and the workloads that have several replicas.
     """
@@ -135,7 +138,7 @@ def cordon(
         annotations[REPLICATED] = _bounded({*workloads, *replicated(node)})
     if not is_cordoned(node):
         annotations[CORDONED] = "true"
-    return _patch(node, annotations, cordoned=True)
+    return _patch(node, annotations, cordoned=True, closed=True)
 
 
 def still_active(node: Node, now: float) -> Json | None:
@@ -161,9 +164,8 @@ def undrain(node: Node) -> Json | None:
     lifted = dict.fromkeys(
         (DRAIN, DRAIN_BY, DRAIN_SINCE, DRAIN_ACTIVE, DRAIN_LEFT, CORDONED, SERVED, REPLICATED)
     )
-    return _label(
-        node, reasons(node) - {Reason.DRAIN}, lifted, is_cordoned(node) and CORDONED not in node.marks
-    )
+    cordoned = is_cordoned(node) and CORDONED not in node.marks
+    return _label(node, reasons(node) - {Reason.DRAIN}, lifted, cordoned=cordoned, closed=False)
 
 
 def fence(node: Node) -> Json | None:
@@ -204,9 +206,10 @@ def with_flip(edit: Edit) -> Edit:
     """The edit, with a `flip` wherever it changes the exclude label and leaves the cordon alone."""
 
     def both(node: Node) -> Json | None:
-        patch = edit(node)
-        unnoticed = patch and "labels" in patch.get("metadata", {}) and "spec" not in patch
-        return patch | (flip(node) or {}) if patch and unnoticed else patch
+        patch = edit(node) or {}
+        if "labels" in patch.get("metadata", {}) and "unschedulable" not in patch.get("spec", {}):
+            return patch | (flip(replace(node, taints=taints_after(node, patch))) or {})
+        return patch or None
 
     return both
 
@@ -222,25 +225,35 @@ async def request_drain(kube: Kube, node_names: Iterable[str]) -> None:
 
 
 def _label(
-    node: Node, why: Collection[str], annotations: Mapping[str, str | None], cordoned: bool | None = None
+    node: Node, why: Collection[str], annotations: Mapping[str, str | None], **spec: bool
 ) -> Json | None:
     """The label and its reasons change in one patch, so that neither is ever seen without the other."""
     label = node.exclude_label if labelled_by_another(node) else OUR_VALUE if why else None
-    patch = _patch(node, {**annotations, REASONS: _listed(why) or None}, cordoned=cordoned) or {}
+    patch = _patch(node, {**annotations, REASONS: _listed(why) or None}, **spec) or {}
     if label != node.exclude_label:
         patch.setdefault("metadata", {})["labels"] = {EXCLUDE_LABEL: label}
     return patch or None
 
 
-def _patch(node: Node, annotations: Mapping[str, str | None], *, cordoned: bool | None = None) -> Json | None:
+def _patch(
+    node: Node,
+    annotations: Mapping[str, str | None],
+    *,
+    cordoned: bool | None = None,
+    closed: bool | None = None,
+) -> Json | None:
+    """`closed` is whether it is to have DRAIN_TAINT. None leaves that, or the cordon, as it is."""
     patch: Json = {}
     if changed := {name: value for name, value in annotations.items() if node.marks.get(name) != value}:
         patch["metadata"] = {"annotations": changed}
     if cordoned not in (None, node.cordoned):
         patch["spec"] = {"unschedulable": cordoned or None}
-    if cordoned is not None and is_flipped(node):
-        others = with_taints(taint for taint in node.taints if taint.key != FLIP_TAINT)
-        patch["spec"] = patch.get("spec", {}) | others["spec"]
+    lifted = {FLIP_TAINT: cordoned is not None, DRAIN_TAINT.key: closed is False}
+    taints = [taint for taint in node.taints if not lifted.get(taint.key)]
+    if closed and all(taint.key != DRAIN_TAINT.key for taint in taints):
+        taints.append(DRAIN_TAINT)
+    if tuple(taints) != node.taints:
+        patch["spec"] = patch.get("spec", {}) | with_taints(taints)["spec"]
     return patch or None
 
 

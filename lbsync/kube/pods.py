@@ -1,6 +1,6 @@
 """Pods as small records: the one answer to what a Pod is, for a drain and for `doctor`."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from datetime import datetime
 from typing import Annotated, NamedTuple
@@ -10,12 +10,14 @@ import msgspec
 from lbsync.core.model import HEALTH_DELAY
 from lbsync.kube.client import Kube
 from lbsync.kube.listing import ObjectName, list_as
+from lbsync.kube.marks import DRAIN_TAINT
 from lbsync.kube.placement import CORDON, Placement, PlacementJson
 from lbsync.kube.resources import PODS
 from lbsync.kube.shutdown import PRE_STOP_SECONDS, Container, Shutdown, shutdown_of
 from lbsync.util.decoding import Shape
 
 SAFE_TO_EVICT = "cluster-autoscaler.kubernetes.io/safe-to-evict"
+SAFE_VOLUMES = f"{SAFE_TO_EVICT}-local-volumes"
 # The ReplicaSets of these kinds are named by their owner and this label.
 _TEMPLATE_HASHES = {"pod-template-hash": "Deployment", "rollouts-pod-template-hash": "Rollout"}
 
@@ -54,9 +56,11 @@ class Pod:
     placement: Placement
     claims: tuple[str, ...]
     """The keys of its PersistentVolumeClaims."""
-    local_data: bool
-    """It has an `emptyDir` or a `hostPath` volume, whose content does not move with it."""
+    empty_dir: bool
+    """It keeps data in an `emptyDir` on disk, and is not annotated as safe to lose that."""
+    host_path: bool
     safe_to_evict: bool
+    """False when its owner has marked it as not safe to evict."""
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Pod) and self.uid == other.uid
@@ -93,7 +97,13 @@ class Pod:
 
     @property
     def tolerates_cordon(self) -> bool:
-        return self.placement.tolerates(CORDON)
+        """A drained node would take it again, for all that node's cordon and taint."""
+        return self.placement.tolerates(CORDON) and self.placement.tolerates(DRAIN_TAINT)
+
+    @property
+    def needs_consent(self) -> bool:
+        """Ending it would lose data or work."""
+        return self.empty_dir or not self.safe_to_evict
 
 
 class _OwnerJson(Shape, frozen=True):
@@ -127,6 +137,7 @@ class _PodAnnotations(Shape, frozen=True):
     """The annotations that bear on an eviction."""
 
     safe_to_evict: str = msgspec.field(default="", name=SAFE_TO_EVICT)
+    safe_volumes: str = msgspec.field(default="", name=SAFE_VOLUMES)
     pre_stop_seconds: str = msgspec.field(default="", name=PRE_STOP_SECONDS)
 
 
@@ -151,6 +162,7 @@ class _ClaimRef(Shape, frozen=True):
 class _PodVolumeJson(Shape, frozen=True):
     """One of a Pod's volumes."""
 
+    name: str = ""
     empty_dir: dict[str, object] | None = None
     host_path: dict[str, object] | None = None
     persistent_volume_claim: _ClaimRef | None = None
@@ -222,8 +234,17 @@ def _record(found: _PodJson) -> Pod:
         ),
         placement=spec.placement(names_node=names_node),
         claims=tuple(f"{meta.namespace}/{claim.claim_name}" for claim in claims),
-        local_data=any(volume.empty_dir is not None or volume.host_path is not None for volume in volumes),
-        safe_to_evict=not (meta.annotations and meta.annotations.safe_to_evict == "false"),
+        empty_dir=_keeps_data(volumes, annotations),
+        host_path=any(volume.host_path is not None for volume in volumes),
+        safe_to_evict=annotations.safe_to_evict not in ("false", "on-completion"),
+    )
+
+
+def _keeps_data(volumes: Iterable[_PodVolumeJson], annotations: _PodAnnotations) -> bool:
+    """It reads the autoscaler's annotations as the autoscaler does. A `medium` means memory."""
+    on_disk = {it.name for it in volumes if it.empty_dir is not None and not it.empty_dir.get("medium")}
+    return annotations.safe_to_evict != "true" and bool(
+        on_disk.difference(annotations.safe_volumes.split(","))
     )
 
 

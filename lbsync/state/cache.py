@@ -110,13 +110,11 @@ class Cache:
             rules_error=pools.rules_error,
         )
 
-    async def load(
-        self, *, operations: bool = False, optional_operations: bool = False, endpoints: bool = True
-    ) -> None:
+    async def load(self, *, operations: bool = False, optional_operations: bool = False) -> None:
         """Reads everything afresh, and raises a Problem when it cannot.
 
         With `operations` it also notes those that others have left running. With `optional_operations` that
-        list gets only a few seconds, since writes wait for it. Without `endpoints` it lists no EndpointSlice.
+        list gets only a few seconds, since writes wait for it.
         """
         await self.locate()
         await self._read(
@@ -124,7 +122,6 @@ class Cache:
             Informer.load,
             operations=operations,
             optional_operations=optional_operations,
-            endpoints=endpoints,
         )
         self.pools.stop_expecting()
         for error in self.vms.failures.values():
@@ -214,7 +211,6 @@ class Cache:
         *,
         operations: bool = False,
         optional_operations: bool = False,
-        endpoints: bool = True,
     ) -> None:
         """The one order of reads. What could prove a member's absence is read after the members are."""
         pools = self.pools
@@ -225,7 +221,7 @@ class Cache:
         await pools.load(priority)
         members_read = clock.tick()
         if relist:
-            await self.cluster.load(relist, endpoints=endpoints)
+            await self.cluster.load(relist)
             expected = self._expected_pools()
         if not self._loaded:
             self._loaded, self._desired = True, None
@@ -382,11 +378,11 @@ class Cache:
 
 
 async def load_cache(
-    clients: Clients, *, operations: bool = False, optional_operations: bool = False, endpoints: bool = True
+    clients: Clients, *, operations: bool = False, optional_operations: bool = False
 ) -> Cache:
     """A cache that has just read everything. Raises a Problem that names the cause when it cannot."""
     cache = Cache(clients)
-    await cache.load(operations=operations, optional_operations=optional_operations, endpoints=endpoints)
+    await cache.load(operations=operations, optional_operations=optional_operations)
     return cache
 
 

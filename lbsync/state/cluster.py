@@ -72,12 +72,11 @@ class Cluster:
         found = ((key, self.endpoints(self.services.items[key])) for key in self._kept_since)
         return {key: endpoints for key, endpoints in found if endpoints is not None}
 
-    async def load(self, relist: Relist = Informer.load, *, endpoints: bool = True) -> None:
+    async def load(self, relist: Relist = Informer.load) -> None:
         """Lists everything again. Services and Nodes come first, since they say which slices matter."""
         await relist(self.services)
         await relist(self.nodes)
-        if endpoints:
-            await relist(self.slices)
+        await relist(self.slices)
 
     def _node_changed(self, old: Node | None, new: Node | None) -> None:
         if new and new.departing and not (old and old.departing):

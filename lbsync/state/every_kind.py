@@ -17,14 +17,14 @@ def all_groups(snapshot: Snapshot) -> Collection[BackendGroup]:
 
 
 async def load_with_backend_services(
-    clients: Clients, *, operations: bool = False, endpoints: bool = True
+    clients: Clients, *, operations: bool = False
 ) -> tuple[Cache, BackendServices]:
     """No group is read yet. The Services are listed last, so that a new load balancer is no orphan."""
     cache = Cache(clients)
     await cache.locate()
     backends = BackendServices(cache.compute, clients.kube)
     await backends.load_list()
-    await cache.load(operations=operations, endpoints=endpoints)
+    await cache.load(operations=operations)
     await backends.identify(cache.snapshot().owners)
     return cache, backends
 

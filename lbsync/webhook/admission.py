@@ -197,7 +197,8 @@ class Admission:
                 Decision.UNKNOWN, " ".join(filter(None, (finding.message, finding.remedy, _OVERRIDE)))
             )
         elif finding.verdict is GuardVerdict.REFUSED:
-            reason = " ".join((finding.message, *finding.notes, finding.remedy))
+            way_past = [_OVERRIDE] if finding.clearance.stranded else []
+            reason = " ".join((finding.message, *finding.notes, finding.remedy, *way_past))
             refusal = Answer(Decision.REFUSED, reason)
         else:
             return Answer(Decision.ALLOWED, finding.message, tuple(finding.warnings))
@@ -232,6 +233,8 @@ class Admission:
                 return f"It could not be marked for a drain. {problem.cause} {finding.remedy}"
         if others := finding.beyond_a_drain:
             return f"The lbsync daemon is draining it. {others}"
+        if finding.clearance.stranded and not finding.blocking:
+            return f"The lbsync daemon is draining it, but cannot move a DaemonSet's pods. {_OVERRIDE}"
         nodes = count(len(finding.nodes), "node")
         return f"The lbsync daemon is draining its {nodes}; the delete will succeed once that is done."
 

@@ -10,11 +10,20 @@ import pytest
 
 from lbsync.core.model import EXCLUDE_LABEL, IGNORE_ANNOTATION
 from lbsync.drain.waits import Cause
-from lbsync.gce import permissions
 from lbsync_fakes.served import served
 from lbsync_fakes.workloads import Workloads
 from tests.daemon.replicas import in_sync
-from tests.drain.drains import WEB, cordoned, deploy, is_drained, labelled, two_node_pools, untouched
+from tests.drain.drains import (
+    WEB,
+    cordoned,
+    deploy,
+    deploy_app,
+    hosts,
+    is_drained,
+    labelled,
+    two_node_pools,
+    untouched,
+)
 from tests.rig.tools import ROOT
 from tests.support.command import ended, eventually, lbsync, started
 from tests.support.inprocess import in_thread, invoke
@@ -49,7 +58,7 @@ def test_a_drain_shows_its_plan_and_says_that_the_node_pool_can_be_deleted(run):
     first, *_, warning, last = result.out.splitlines()
     assert first == 'Drain node pool "blue": 2 nodes to go, 2 to remain.'
     assert warning.startswith("Warning: No preStop delay, or too short a one, in 1 Service (shop/web)")
-    assert last.endswith('no target pool lists the nodes, and node pool "blue" can be deleted.')
+    assert last.endswith('no load balancer lists the nodes, and node pool "blue" can be deleted.')
     assert "Waiting for" in result.err
     assert all(line.startswith(("[", "  Waiting for")) for line in result.err.splitlines())
     assert "\x1b" not in result.out + result.err
@@ -122,6 +131,7 @@ def test_json_is_one_versioned_document(run):
         "surged": [],
         "writes": 1,
         "waiting": [],
+        "stranded": [],
         "references": [],
     }
 
@@ -319,12 +329,60 @@ def test_the_manual_has_every_wait_and_option():
     assert [name for name in names if f"`{name}" not in manual] == []
 
 
-def test_the_last_lines_say_which_load_balancers_were_not_checked_or_waited_for(run):
+def test_undrain_says_which_load_balancers_it_does_not_wait_for(run):
     world = small()
+    assert run(world, "drain", "blue", "--yes").code == 0
     world.add_service("shop/db", kind="external-ig", policy="Cluster")
-    world.backends.settle()
-    world.compute.permissions = set(permissions.PURPOSE) - set(permissions.BACKEND_READER)
 
-    _, after = run(world, "drain", "blue", "--yes").out.split("can be deleted")
-    assert "1 load balancer (shop/db) was not checked" in after
     assert "Not waited for: Google puts them back in 1 other" in run(world, "undrain", "blue").out
+
+
+def with_scratch_data():
+    world = small()
+    volumes = [{"name": "scratch", "emptyDir": {}}]
+    deploy_app(world, "shop/cache", ["b0", "b1"], template={"spec": {"volumes": volumes}})
+    return world
+
+
+@pytest.mark.parametrize("flag", ["--yes", "--dry-run"])
+def test_it_refuses_before_any_change_to_lose_emptydir_data(run, flag):
+    world = with_scratch_data()
+
+    result, document = run(world, "drain", "blue", flag), run(world, "drain", "blue", flag, "-o", "json").json
+
+    assert (result.code, untouched(world)) == (4, True)
+    assert "would lose the data or work of 2 pods (shop/cache-" in result.out
+    assert "--delete-emptydir-data" in result.out
+    assert (document["outcome"], "shop/cache-" in document["refusal"]["message"]) == ("refused", True)
+
+
+def test_with_kubectls_flag_it_moves_pods_that_lose_emptydir_data(run):
+    world = with_scratch_data()
+
+    assert run(world, "drain", "blue", "--yes", "--delete-emptydir-data").code == 0
+    assert hosts(world, "shop/cache") == ["g0", "g1"]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("answer", "code", "left_on"), [(b"y\n", 0, "g"), (b"n\n", 1, "b")])
+async def test_a_person_can_agree_to_the_loss_at_the_prompt(tmp_path, answer, code, left_on):
+    world, (ours, theirs) = with_scratch_data(), pty.openpty()
+    async with living(world, tmp_path) as env, started("drain", "blue", env=env, stdin=theirs) as process:
+        assert b"lose the data or work of 2 pods" in await process.stderr.readuntil(b"Drain them even so?")
+        os.write(ours, answer)
+        result = await ended(process, None)
+    os.close(ours)
+    os.close(theirs)
+
+    assert (result.code, hosts(world, "shop/cache")) == (code, [f"{left_on}0", f"{left_on}1"])
+
+
+def test_a_drain_that_leaves_all_of_a_services_pods_does_not_call_the_nodes_clear(run):
+    world = small("b0", "b1", policy="Cluster")
+
+    result = run(world, "drain", "blue", "--yes", "--no-evict-all")
+
+    assert (result.code, "can be deleted" in result.out) == (4, False)
+    assert "Every ready endpoint of 1 Service (shop/web) is there." in result.out
+    assert [run(world, "guard", "blue", *flag).code for flag in ([], ["--accept-outage"])] == [4, 0]
+    assert run(world, "drain", "blue", "--yes", "--no-evict-all", "--accept-outage").code == 0

@@ -51,7 +51,7 @@ def test_a_drained_node_pool_exits_0(guard):
 
     assert (result.code, result.out) == (
         0,
-        'Node pool "blue" (3 VMs) is in no target pool, and can be deleted.\n',
+        'Node pool "blue" (3 VMs) is in no load balancer, and can be deleted.\n',
     )
 
 
@@ -115,6 +115,7 @@ def test_json_has_every_target_pool_and_vm(guard, saved):
         "apiVersion": "lbsync.io/v1",
         "kind": "Guard",
         "verdict": "refused",
+        "mismatch": None,
         "nodePools": [
             {
                 "name": "blue",
@@ -129,6 +130,7 @@ def test_json_has_every_target_pool_and_vm(guard, saved):
                 "targetPools": [{"name": world.target_pool("shop/web")} | listed],
                 "backendServices": [],
                 "notChecked": [],
+                "stranded": [],
             }
         ],
     }

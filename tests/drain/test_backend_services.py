@@ -6,6 +6,7 @@ import contextlib
 import pytest
 
 from lbsync.core.model import EXCLUDE_LABEL
+from lbsync.core.problem import Problem
 from lbsync.drain.command import Outcome
 from lbsync.drain.undrain import undrain
 from lbsync.gce import permissions
@@ -27,9 +28,11 @@ from tests.drain.drains import (
     evictions,
     labelled,
     two_node_pools,
+    untouched,
     warning,
     warnings,
 )
+from tests.guard.mixed import TARGET_POOL_ROLE
 from tests.guard.worlds import groups_of
 from tests.support.command import eventually
 from tests.support.transports import clients_for
@@ -78,7 +81,9 @@ async def google(world):
 
 
 def taints(world):
-    return [taint for name in world.nodes() for taint in world.node(name)["spec"].get("taints") or ()]
+    """But for the one that closes a drained node."""
+    found = (taint for name in world.nodes() for taint in world.node(name)["spec"].get("taints") or ())
+    return [taint for taint in found if taint["key"] != marks.DRAIN_TAINT.key]
 
 
 @pytest.mark.parametrize(
@@ -148,7 +153,8 @@ async def test_nothing_moves_until_an_instance_group_holds_a_remaining_node(poli
     async with google(world) as glbc, draining(world) as run:
         assert (await warnings(world))["backend_room"] == (DB,)
         assert (await run.waits_after(60))["backend_room"] == {DB}
-        assert (labelled(world), evictions(world)) == (set(), [])
+        # Any member reaches the pods of a Cluster Service, wherever they run.
+        assert (labelled(world), bool(evictions(world))) == (set(), policy == "Cluster")
         monkeypatch.undo()
         await asyncio.wait_for(run.task, 400)
 
@@ -217,15 +223,23 @@ async def test_a_drain_that_had_labelled_its_nodes_and_no_more_is_finished(kille
 
 
 @on_virtual_time
-async def test_under_a_role_for_target_pools_alone_it_warns_and_still_gets_the_nodes_out():
+async def test_a_role_that_may_not_read_backend_services_drains_nothing():
     world = world_with("external-ig")
-    world.compute.permissions = set(permissions.PURPOSE) - set(permissions.BACKEND_READER)
-    assert await warnings(world) == {"not_checked": (DB,)}
-    async with google(world):
-        assert await drained(world) == []
-        await asyncio.sleep(60)
+    world.compute.permissions = TARGET_POOL_ROLE | permissions.WRITER
 
-    assert in_use(world) == set()
+    with pytest.raises(Problem, match=r"compute\.regionBackendServices\.list"):
+        await drained(world)
+    assert untouched(world)
+
+
+@pytest.mark.parametrize("kind", ["external-ig", "external-neg"])
+@on_virtual_time
+async def test_a_load_balancer_with_only_ipv6_is_drained(kind):
+    world = world_with(kind)
+    world.compute.ipv6_only = True
+    async with google(world):
+        await drained(world)
+        assert in_use(world) == set()
 
 
 @on_virtual_time
@@ -248,6 +262,7 @@ async def test_no_node_goes_until_the_remaining_nodes_zone_is_attached():
     world.set_endpoints(DB, ready=["b0"])
     async with google(world) as glbc:
         world.add_node("g0", "green", zone=second)
+        world.set_endpoints(DB, ready=["g0"])
         assert DB in await warning(world, "backend_room")
         await drained(world)
 

@@ -184,9 +184,9 @@ async def test_status_shows_a_drain_that_still_has_pods_to_evict_from_labelled_n
     world = two_node_pools()
     deploy_app(world, "shop/api", ["b0", "b1"], min_available=2)
     async with alive(world):
-        await drained(world)
+        await drained(world, evict_all=False)
         assert await status(world) == {}
-        async with draining(world, evict_all=True) as run:
+        async with draining(world) as run:
             await run.waits_after(10)
             assert "3 of 3 nodes labelled" in (await status(world))["drain_running"].message
         await asyncio.sleep(100)

@@ -157,7 +157,7 @@ async def test_evict_all_does_not_chase_a_pod_from_one_cordoned_node_to_the_next
     world.add_service(WEB)
     deploy_app(world, "kube-system/everywhere", ["b0", "g0"], tolerant=True)
     async with alive(world):
-        await drained(world, evict_all=True)
+        await drained(world)
 
     assert (evictions(world), is_drained(world)) == ([], True)
 
@@ -168,7 +168,7 @@ async def test_evict_all_does_not_list_the_cluster_over_and_over_while_endpoints
     world.add_service(WEB)
     world.cluster.put(manifests.endpoint_slice(WEB, "x", []) | {"endpoints": "broken"})
     world.add_workload("shop/batch", OLD)
-    async with alive(world), draining(world, evict_all=True) as run:
+    async with alive(world), draining(world) as run:
         assert "unknown_endpoints" in await run.waits_after(120)
 
     assert evictions(world) == []

@@ -32,7 +32,7 @@ async def test_a_stateful_sets_pod_that_is_ending_on_another_node_counts_as_movi
         ready = fewest_ready(world, API)
         world.cluster.delete("pods", "api-1", "shop")
         await asyncio.sleep(1)
-        await drained(world, evict_all=True)
+        await drained(world)
 
     assert (ready, len(evictions(world))) == ([1], 1)
 
@@ -41,12 +41,12 @@ async def test_a_stateful_sets_pod_that_is_ending_on_another_node_counts_as_movi
 async def test_a_later_run_keeps_the_last_of_several_whose_replacement_was_never_created():
     world = two_node_pools()
     deploy_app(world, API, ["b0", "b1"])
-    async with draining(world, evict_all=True) as run:
+    async with draining(world) as run:
         await run.waits_after(20)
     world.cluster.delete("pods", evictions(world)[0].name, "shop", force=True)
 
-    assert await warnings(world, evict_all=True) == {"last_replica": (API,)}
-    async with draining(world, evict_all=True) as run:
+    assert await warnings(world) == {"last_replica": (API,)}
+    async with draining(world) as run:
         assert await run.waits_after(20) == {"last_replica": {API}}
     assert len(evictions(world)) == 1
 
@@ -96,8 +96,8 @@ async def test_a_pod_stays_while_the_only_node_that_suits_it_takes_none(how):
     pods = deploy_app(world, API, ["b0"], template={"spec": {"nodeSelector": {"disk": "ssd"}}})
     world.cordon("g0") if how == "cordoned" else world.set_ready("g0", False)
 
-    assert await warnings(world, evict_all=True) == {"nowhere_to_run": tuple(pods)}
-    async with draining(world, evict_all=True) as run:
+    assert await warnings(world) == {"nowhere_to_run": tuple(pods)}
+    async with draining(world) as run:
         assert await run.waits_after(30) == {"nowhere_to_run": pods}
     assert hosts(world, API) == ["b0"]
 

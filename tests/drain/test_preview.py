@@ -85,9 +85,9 @@ async def test_it_names_the_services_that_will_lose_connections_wait_or_stay():
     assert await warnings(world) == {
         "no_pre_stop": ("shop/abrupt",),
         "last_endpoint": ("shop/single",),
-        "not_moved": ("shop/anywhere",),
     }
-    assert "not_moved" not in await warnings(world, evict_all=True)
+    staying = await warnings(world, evict_all=False)
+    assert staying["not_moved"] == staying["stranded"] == ("shop/anywhere",)
 
 
 def running(*command):
@@ -97,14 +97,14 @@ def running(*command):
 @pytest.mark.parametrize(
     ("hook", "grace", "warned"),
     [
-        ({"sleep": {"seconds": 5}}, 60, True),
-        ({"sleep": {"seconds": 24}}, 60, False),
-        (running("/bin/sleep", "10"), 60, True),
-        (running("/bin/sh", "-c", "sleep 15s\n"), 60, True),
-        (running("bash", "-c", "sleep 30"), 60, False),
-        (running("sh", "-c", "sleep 5; /wait-shutdown"), 60, False),
-        (running("/wait-shutdown"), 10, True),
-        ({"httpGet": {"path": "/quit", "port": 80}}, None, False),
+        ({"sleep": {"seconds": 5}}, 60, "no_pre_stop"),
+        ({"sleep": {"seconds": 24}}, 60, None),
+        (running("/bin/sleep", "10"), 60, "no_pre_stop"),
+        (running("/bin/sh", "-c", "sleep 15s\n"), 60, "no_pre_stop"),
+        (running("bash", "-c", "sleep 30"), 60, None),
+        (running("sh", "-c", "sleep 5; /wait-shutdown"), 60, "unknown_pre_stop"),
+        (running("/wait-shutdown"), 10, "unknown_pre_stop"),
+        ({"httpGet": {"path": "/quit", "port": 80}}, None, "unknown_pre_stop"),
     ],
     ids=str,
 )
@@ -116,7 +116,21 @@ async def test_a_pre_stop_hook_counts_only_if_it_can_outlast_the_health_check(ho
     spec = {"containers": containers, "terminationGracePeriodSeconds": grace}
     world.cluster.patch("pods", pod, {"spec": spec}, "shop")
 
-    assert await warnings(world) == ({"no_pre_stop": (WEB,)} if warned else {})
+    assert await warnings(world) == ({warned: (WEB,)} if warned else {})
+
+
+@pytest.mark.parametrize(
+    ("seconds", "warned"), [("30", None), ("5", "no_pre_stop"), ("soon", "unknown_pre_stop")]
+)
+@on_virtual_time
+async def test_an_annotation_says_how_long_a_hook_keeps_serving(seconds, warned):
+    world = two_node_pools()
+    pod, _ = deploy(world, WEB, ["b0", "g0"])
+    containers = [{"name": "web", "lifecycle": {"preStop": running("/wait-shutdown")}}]
+    metadata = {"annotations": {"lbsync.io/pre-stop-seconds": seconds}}
+    world.cluster.patch("pods", pod, {"metadata": metadata, "spec": {"containers": containers}}, "shop")
+
+    assert await warnings(world) == ({warned: (WEB,)} if warned else {})
 
 
 @pytest.mark.parametrize(
@@ -124,7 +138,7 @@ async def test_a_pre_stop_hook_counts_only_if_it_can_outlast_the_health_check(ho
     [
         ({}, True),
         ({"effect": "NoSchedule"}, True),
-        ({"key": "node.kubernetes.io/unschedulable"}, True),
+        ({"key": "node.kubernetes.io/unschedulable"}, False),
         ({"effect": "NoExecute"}, False),
         ({"key": "CriticalAddonsOnly"}, False),
         ({"key": "node.kubernetes.io/not-ready", "effect": "NoExecute", "tolerationSeconds": 300}, False),
@@ -132,7 +146,7 @@ async def test_a_pre_stop_hook_counts_only_if_it_can_outlast_the_health_check(ho
     ids=str,
 )
 @on_virtual_time
-async def test_only_a_toleration_of_the_cordon_keeps_a_pod_from_eviction(toleration, warned):
+async def test_only_a_toleration_of_every_taint_keeps_a_pod_from_eviction(toleration, warned):
     world = two_node_pools()
     pod, _ = deploy(world, WEB, ["b0", "g0"])
     world.cluster.patch(
@@ -156,12 +170,12 @@ async def test_a_pod_that_is_stuck_terminating_is_foretold_and_is_work_that_is_l
     world = two_node_pools()
     (pod,) = deploy_app(world, "shop/api", ["b0"])
     world.cluster.delete("pods", pod.removeprefix("shop/"), "shop")
-    assert await warnings(world, evict_all=True) == {}
-    async with draining(world, evict_all=True) as run:
+    assert await warnings(world) == {}
+    async with draining(world) as run:
         assert await run.waits_after(200) == {"other_pods": {pod}}
 
-    assert await warnings(world, evict_all=True) == {"stuck_terminating": (pod,)}
-    assert (await check(world, evict_all=True)).outcome_of_check(dry_run=True) is Outcome.PLANNED
+    assert await warnings(world) == {"stuck_terminating": (pod,)}
+    assert (await check(world)).outcome_of_check(dry_run=True) is Outcome.PLANNED
 
 
 @pytest.mark.parametrize("policy", [None, "AlwaysAllow"])
@@ -180,7 +194,7 @@ async def test_a_budget_that_holds_unready_pods_is_foretold(policy):
         assert ("eviction_refused" in await run.waits_after(20)) == (policy is None)
 
 
-@pytest.mark.parametrize("answer", ["unhealthy", "forbidden", "none"])
+@pytest.mark.parametrize("answer", ["unhealthy", "failed", "none"])
 @on_virtual_time
 async def test_a_failing_health_check_is_foretold_only_if_compute_says_so(answer, monkeypatch):
     async def healthy(*_):
@@ -189,8 +203,8 @@ async def test_a_failing_health_check_is_foretold_only_if_compute_says_so(answer
 
     world = two_node_pools()
     deploy(world, WEB, ["b0", "b1"])
-    if answer == "forbidden":
-        world.compute.faults.fail("targetPools.getHealth", 403, "forbidden", times=None)
+    if answer == "failed":
+        world.compute.faults.fail("targetPools.getHealth", 503, times=None)
     else:
         monkeypatch.setattr(Compute, "healthy", healthy)
 

@@ -74,7 +74,7 @@ async def test_evict_all_paces_a_workload_behind_no_load_balancer(limit, fewest,
     deploy_app(world, API, OLD, stateful=stateful)
     async with alive(world, start_delay=20):
         ready = fewest_ready(world, API)
-        await drained(world, evict_all=True, max_unavailable=limit)
+        await drained(world, max_unavailable=limit)
 
     assert (ready, on_green(world, API), len(evictions(world))) == ([fewest], True, 3)
 
@@ -83,7 +83,7 @@ async def test_evict_all_paces_a_workload_behind_no_load_balancer(limit, fewest,
 async def test_a_workload_whose_replacements_are_never_created_keeps_its_last_replica():
     world = two_node_pools()
     deploy_app(world, API, ["b0", "b1"])
-    async with draining(world, evict_all=True) as run:
+    async with draining(world) as run:
         await run.waits_after(20)
         world.cluster.delete("pods", evictions(world)[0].name, "shop", force=True)
         assert await run.waits_after(420) == {"last_replica": {API}}
@@ -186,7 +186,7 @@ async def test_unready_pods_that_are_published_as_ready_do_not_count_as_serving(
 
 
 @on_virtual_time
-async def test_the_plan_names_every_loss_that_evict_all_would_cause():
+async def test_the_plan_names_every_loss_that_it_would_cause():
     world = two_node_pools()
     cache = deploy_app(
         world, "shop/cache", ["b0", "b1"], **with_spec(volumes=[{"name": "x", "emptyDir": {}}])
@@ -196,8 +196,8 @@ async def test_the_plan_names_every_loss_that_evict_all_would_cause():
     )
     (agent,) = deploy_app(world, "shop/agent", ["b2"], tolerant=True)
 
-    assert await warnings(world) == {}
-    assert await warnings(world, evict_all=True) == {
+    assert await warnings(world, evict_all=False) == {}
+    assert await warnings(world, delete_emptydir_data=True) == {
         "local_data": tuple(sorted(cache)),
         "not_safe_to_evict": (batch,),
         "single_replica": ("shop/batch",),
@@ -273,25 +273,17 @@ async def test_the_estimate_is_near_what_the_drain_then_takes():
     assert math.isclose(estimate.writes, len(world.compute.writes), rel_tol=0.35)
 
 
+@pytest.mark.parametrize("lacking", ["poddisruptionbudgets", "persistentvolumeclaims", "persistentvolumes"])
 @on_virtual_time
-async def test_under_the_first_releases_rbac_it_drains_and_says_what_it_could_not_check():
+async def test_an_account_that_may_not_read_budgets_or_volumes_drains_nothing(lacking):
     world = two_node_pools()
     world.add_service(WEB)
     deploy_app(world, WEB, ["b0", "b1"], **with_spec(**add_volume(world, None)))
-    lacking = (
-        "poddisruptionbudgets",
-        "persistentvolumeclaims",
-        "persistentvolumes",
-        "events",
-        "leases",
-        "deployments",
-    )
-    world.cluster.faults.forbidden |= {("*", resource) for resource in lacking}
+    world.cluster.faults.forbidden.add(("*", lacking))
 
-    assert await warnings(world) == {"not_checked": ("disruption budgets", "volumes")}
-    async with alive(world):
+    with pytest.raises(Problem, match=f"list {lacking}"):
         await drained(world)
-    assert is_drained(world)
+    assert not cordoned(world)
 
 
 @pytest.mark.parametrize("evict_all", [False, True])
@@ -349,13 +341,13 @@ async def test_surge_moves_a_single_replica_with_no_outage_and_only_once(restart
     world = two_node_pools()
     deploy(world, WEB, ["b0"], members=OLD)
     world.add_workload(API, ["b1"])
-    preview = (await check(world, surge=True, evict_all=True)).preview
+    preview = (await check(world, surge=True)).preview
     assert (preview.surges, preview.evictions, preview.warnings) == ((API, WEB), (), ())
 
     async with alive(world, start_delay=20) as witness, asyncio.timeout(600):
         ready = fewest_ready(world, API)
         while not is_drained(world):
-            async with draining(world, surge=True, evict_all=True, evict_last=True) as run:
+            async with draining(world, surge=True, evict_last=True) as run:
                 await asyncio.wait([run.task], timeout=restart_every)
 
     assert (restarts(world), evictions(world), witness.lost, ready) == (2, [], set(), [1])

@@ -10,7 +10,7 @@ TARGET_POOL_ROLE = frozenset(
     for name in permissions.READER
     if name.split(".")[1] not in ("regionBackendServices", "instanceGroups", "networkEndpointGroups")
 )
-"""The reader's role as it was before lbsync read backend services."""
+"""A role that may not read backend services."""
 
 
 def mixed(kinds=KINDS, *, policy="Local", **options):

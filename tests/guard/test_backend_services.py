@@ -5,7 +5,6 @@ import asyncio
 import pytest
 
 from lbsync.core.model import EXCLUDE_LABEL
-from lbsync.gce import permissions
 from lbsync.guard.check import GuardOptions, check
 from lbsync.guard.result import GuardVerdict
 from lbsync.guard.target import Target
@@ -154,6 +153,8 @@ async def test_a_leaked_one_is_an_orphan_though_a_namesake_now_has_a_target_pool
     world = mixed(["external-ig"])
     world.delete_service("shop/external-ig", leak=True)
     world.add_service("shop/external-ig", members=[])
+    for node in world.nodes("blue"):
+        world.label(node, EXCLUDE_LABEL, "lbsync")
 
     finding = await guard(world)
 
@@ -204,18 +205,18 @@ async def test_a_cluster_with_none_pays_one_list_even_beside_a_neighbour_that_ha
 
 
 @on_virtual_time
-async def test_a_neighbours_namesake_is_not_ours_when_the_clusters_uid_is_forbidden():
+async def test_it_cannot_tell_whose_a_namesake_is_when_the_clusters_uid_is_forbidden():
     world = drained()
     add_neighbours_negs(world, "shop/web")
     world.cluster.faults.forbidden = {("get", "namespaces")}
 
     finding = await guard(world)
 
-    assert (finding.verdict, finding.warnings) == (CLEAR, [])
+    assert (finding.verdict, "get namespaces" in finding.message) == (UNKNOWN, True)
 
 
 @on_virtual_time
-async def test_shared_groups_are_read_once_and_other_zones_and_empty_negs_not_at_all():
+async def test_shared_groups_are_read_once_and_other_zones_not_at_all():
     world = mixed(["legacy-internal", "external-ig"])
     world.add_node("alone", "small", zone=ZONE)
     world.add_services(10, kind="external-ig")
@@ -224,7 +225,7 @@ async def test_shared_groups_are_read_once_and_other_zones_and_empty_negs_not_at
 
     await guard(world, "small")
 
-    assert (methods(world).count(GROUP_READ), methods(world).count(NEG_READ)) == (1, 2)
+    assert (methods(world).count(GROUP_READ), methods(world).count(NEG_READ)) == (1, 12)
 
 
 @on_virtual_time
@@ -246,10 +247,8 @@ async def test_236_services_in_three_zones_take_one_minutes_budget_and_seconds_e
     await adding
 
 
-@pytest.mark.parametrize(
-    "method", ["regionBackendServices.list", GROUP_READ, NEG_READ, "networkEndpointGroups.list"]
-)
-@pytest.mark.parametrize("status", [400, 401, 503])
+@pytest.mark.parametrize("method", ["regionBackendServices.list", GROUP_READ, NEG_READ])
+@pytest.mark.parametrize("status", [400, 401, 403, 503])
 @on_virtual_time
 async def test_a_read_that_fails_is_cannot_tell(method, status):
     world = mixed()
@@ -276,20 +275,14 @@ async def test_finding_no_load_balancer_for_any_service_is_cannot_tell():
     assert "No backend service was found for 4 Services" in (await guard(world)).message
 
 
-@pytest.mark.parametrize(("listed", "code"), [("green", 0), ("blue", 4)])
-def test_under_a_role_for_target_pools_alone_they_decide_and_the_rest_is_a_warning(listed, code, tmp_path):
+def test_a_role_that_may_not_read_backend_services_cannot_tell(tmp_path):
     world = mixed()
-    world.add_service("shop/web", members=world.nodes(listed))
-    world.add_service("shop/metal", target_pool=False, load_balancer_class="example.com/metal")
     world.compute.permissions = TARGET_POOL_ROLE
 
     result = run_against(world, tmp_path, "guard", "blue")
 
-    warning = " ".join(result.err.split())
-    assert result.code == code
-    assert "4 load balancers (shop/external-ig, shop/external-neg and 2 more) were not checked" in warning
-    assert "compute.regionBackendServices.list" in warning
-    assert "lbsync doctor" in warning
+    assert (result.code, result.out) == (1, "")
+    assert "compute.regionBackendServices.list" in result.err
 
 
 @on_virtual_time
@@ -300,8 +293,8 @@ async def test_a_role_without_negs_still_checks_the_instance_groups():
     refused, clear = await guard(world), await guard(excluded(world))
 
     assert len(refused.blocking) == 2
-    assert (clear.verdict, clear.unchecked) == (CLEAR, ("shop/external-neg", "shop/internal-neg"))
-    assert "is in no target pool" in clear.message
+    assert clear.verdict is UNKNOWN
+    assert sorted(each.label for each in clear.clearance.unread) == ["shop/external-neg", "shop/internal-neg"]
 
 
 @pytest.mark.parametrize("method", ["regionBackendServices.list", NEG_READ])
@@ -315,24 +308,31 @@ async def test_a_denial_that_is_no_lack_of_permission_is_cannot_tell(method, rea
 
 
 @on_virtual_time
-async def test_a_role_that_cannot_list_negs_reads_each():
-    world = many_negs(3)
-    world.compute.permissions = permissions.READER - {"compute.networkEndpointGroups.list"}
+async def test_a_neg_of_size_0_is_not_clear_until_its_endpoints_have_drained():
+    world = mixed((), backend_unknowns=BackendUnknowns(size_leaves_out_draining=True))
+    world.add_node("alone", "small", zone=ZONE)
+    for key in world.add_services(3, kind="internal-neg", members=["alone"]):
+        world.set_endpoints(key, ready=["alone"])
+    async with IngressGce(world):
+        for key in world.services:
+            world.set_endpoints(key, ready=[])
+        await asyncio.sleep(15)
+        draining = await guard(world, "small")
+        await asyncio.sleep(120)
+        after = await guard(world, "small")
 
-    refused, clear = await guard(world), await guard(excluded(world))
-
-    assert (len(refused.blocking), clear.verdict, clear.unchecked) == (3, CLEAR, ())
+    assert (draining.verdict, len(draining.blocking), after.verdict) == (REFUSED, 3, CLEAR)
 
 
-@pytest.mark.parametrize(("status", "after_a_drain"), [(403, CLEAR), (503, UNKNOWN)])
+@pytest.mark.parametrize("status", [403, 503])
 @on_virtual_time
-async def test_without_forwarding_rules_a_backend_service_of_no_known_service_blocks(status, after_a_drain):
+async def test_without_forwarding_rules_a_backend_service_of_no_known_service_blocks(status):
     world = mixed(["internal-neg"])
     world.add_service("shop/shared", kind="legacy-internal", shared=True)
     world.compute.faults.fail("forwardingRules.list", status, times=None)
 
     assert len((await guard(world)).blocking) == 2
-    assert (await guard(excluded(world))).verdict is after_a_drain
+    assert (await guard(excluded(world))).verdict is UNKNOWN
 
 
 @pytest.mark.parametrize(

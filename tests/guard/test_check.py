@@ -171,19 +171,16 @@ async def test_a_node_too_malformed_to_place_may_be_of_any_node_pool():
 
 
 @on_virtual_time
-async def test_nodes_not_yet_added_are_clear_with_a_warning_but_not_while_an_add_is_in_flight():
+async def test_eligible_nodes_that_no_target_pool_lists_yet_are_refused():
     world = World()
     world.add_services(2, members=world.add_nodes("green", 2))
     world.add_nodes("blue", 2)
 
-    before = await guard(world)
-    async with tasks.background(repair(world)):
-        await asyncio.sleep(3)
-        during = await guard(world)
+    finding = await guard(world)
 
-    assert (before.verdict, during.verdict) == (GuardVerdict.CLEAR, GuardVerdict.UNKNOWN)
-    assert "may yet add 2 nodes" in before.warnings[0]
-    assert "may be joining 2 target pools" in during.message
+    assert finding.verdict is GuardVerdict.REFUSED
+    assert "due to join 2 target pools" in finding.message
+    assert finding.remedy == "Run `lbsync drain blue`, then delete it."
 
 
 @contextlib.asynccontextmanager
@@ -326,11 +323,8 @@ async def test_a_project_given_by_number_is_still_told_from_another():
 
 @on_virtual_time
 async def test_an_instance_group_does_not_excuse_a_misspelt_node_pool():
-    world = swapping()
+    world = drained()
     first, *_ = groups_of(world)
-    spared = [vm for vm in world.vms(world.nodes("blue")) if vm[0] not in first]
-    for name in world.services.values():
-        world.compute.set_members(name, spared)
 
     finding = await guard(world, Target("bleu", here=True).with_groups([first]))
 
@@ -352,4 +346,12 @@ async def test_a_failed_read_does_not_hide_an_add_in_flight(method):
         finding = await guard(world)
 
     assert not world.members("shop/web") & set(world.nodes("blue"))
-    assert finding.verdict is GuardVerdict.UNKNOWN
+    assert finding.verdict is GuardVerdict.REFUSED
+
+
+@on_virtual_time
+async def test_a_drained_node_pool_is_not_clear_while_the_operations_cannot_be_listed():
+    world = drained()
+    world.compute.faults.fail("regionOperations.list", times=None)
+
+    assert (await guard(world)).verdict is GuardVerdict.UNKNOWN

@@ -26,6 +26,20 @@ class Answers:
             if listed and (name in truth.backends or self._blocked_throughout(name, standing, since)):
                 detail = f"{who} cleared {node_pool}, but {name[:6]} listed {names(listed)} throughout"
                 self._journal.broken("the guard", detail)
+        for timeline in list(truth.services.values()):
+            states = timeline.since(since)
+            if all(it and it.balanced and not it.hands_off for it in states):
+                ready = truth.ready_hosts[states[0].key].since(since)
+                if all(ready) and all(self._ran_in(node_pool, host, since) for host in set().union(*ready)):
+                    detail = f"{who} cleared {node_pool}, which had every ready endpoint of {states[0].key}"
+                    self._journal.broken("the guard", detail)
+
+    def _ran_in(self, node_pool, host, since):
+        truth = self._truth
+        running = any(vm[1] == host and set(it.since(since)) == {"RUNNING"} for vm, it in truth.vms.items())
+        return running and all(
+            node and node.node_pool == node_pool for node in truth.nodes[host].since(since)
+        )
 
     def check_success(self, process, selected):
         """`status` or `repair` exits 0. `selected` has the keys of the Services in its scope, or is None."""

@@ -126,10 +126,11 @@ def drain(stage):
     node_pool, then_delete = stage.rng.choice(NODE_POOLS), stage.rng.random() < 0.5
 
     async def job(process):
-        references = await command.drain(
+        job = await command.Drain.check(
             process.clients, Selection((node_pool,)), DrainOptions(evict_last=True)
         )
-        if any(reference.blocks for reference in references):
+        await job.run()
+        if job.preview.nodes and job.outcome() is not command.Outcome.DRAINED:
             return "left references"
         stage.answers.check_clear(process.name, node_pool, process.sight.of("targetPools"))
         stage.later(0, lambda: stage.journal.tell("person", guard(stage, node_pool)))

@@ -48,8 +48,7 @@ class Expected:
         status, node = truth.vms[vm].last, truth.nodes[vm[1]].last
         if vm not in truth.hidden:
             return bool(status)
-        beats = status == "RUNNING" or self._setup.heartbeats_forbidden
-        return truth.marked(vm, node) or bool(node and node.ready and beats)
+        return truth.marked(vm, node) or bool(node and node.ready and status == "RUNNING")
 
     def nodeless(self, vms):
         return {vm for vm in vms if self.counts_as_existing(vm) and not self._truth.nodes[vm[1]].last}

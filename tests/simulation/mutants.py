@@ -18,7 +18,7 @@ from lbsync.core.model import VmState
 from lbsync.daemon.election import Election, Term
 from lbsync.gce import budget, errors
 from lbsync.gce.api import Api
-from lbsync.guard import check
+from lbsync.guard import check, clearance
 from lbsync.kube import marks
 from lbsync.kube.informer import Informer
 from lbsync.state import backend_services
@@ -197,6 +197,11 @@ def orphan_in_use_never_blocks():
 @_mutant("the guard", backend_services=True, services=1)
 def guard_blind_to_backend_services():
     yield _around(check, "examine", lambda original, *args, **_: original(*args, with_backends=False))
+
+
+@_mutant("the guard", pods=False, hiding=(), events=("exclusion",))
+def guard_blind_to_endpoints():
+    yield mock.patch.object(clearance, "stranded_services", return_value=())
 
 
 @_mutant("the guard", events=("unreadable_groups",), backend_services=True, services=1)

@@ -29,7 +29,7 @@ def in_the_way(stage, node_pool):
         return "Google's controller, which keeps a legacy internal load balancer, is busy elsewhere"
     for name, timeline in truth.services.items():
         service = timeline.last
-        if not (service and service.balanced and service.local):
+        if not (service and service.balanced):
             continue
         hosts = truth.hosts[service.key].last or set()
         if hosts & leaving and (unfit := (takes_pods | hosts - leaving) - fit):

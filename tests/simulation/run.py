@@ -114,8 +114,8 @@ async def _storm(stage):
 async def _calm(stage):
     """Returns when every fault has ended, and every command."""
     await stage.play_out()
-    stage.heal()
     stage.calm_since = now()
+    stage.heal()
     await _commands_end(stage)
     if not (stage.world.nodes() or stage.setup.told_where):
         stage.journal.tell("world", f"{stage.add_node('blue')} joins, and shows where the cluster is")

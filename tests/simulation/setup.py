@@ -36,7 +36,7 @@ class Setup:
     hiding: tuple[str, ...]
     """How the VMs that Compute does not show are marked as Autopilot's: named, labelled or unmarked."""
     heartbeats_forbidden: bool
-    """As under the first release's RBAC."""
+    """Until the faults stop."""
     backend_services: bool
     """Whether some load balancers are on backend services."""
     backend_unknowns: BackendUnknowns

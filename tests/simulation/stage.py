@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from lbsync_fakes.heartbeats import renew_lease
 from lbsync_fakes.world import World
 from tests.simulation.answers import Answers
+from tests.simulation.loop import now
 from tests.simulation.oracle import Oracle
 from tests.simulation.process import Process
 from tests.simulation.setup import Setup
@@ -102,7 +103,7 @@ class Stage:
         for faults in (self.world.compute.faults, self.world.cluster.faults):
             faults.clear()
             faults.page_size = self.setup.page_size
-        if self.setup.heartbeats_forbidden:
+        if self.setup.heartbeats_forbidden and now() < self.calm_since:
             self.world.cluster.faults.forbidden.add(("list", "leases"))
 
     def add_node(self, node_pool, name=None, **options):

@@ -57,7 +57,7 @@ async def test_a_neg_that_had_members_is_read_though_its_size_says_empty():
         for node in world.nodes():
             world.label(node, EXCLUDE_LABEL, "true")
         await asyncio.sleep(15)
-        await source.load_groups(list(source.view.groups))
+        await source.poll(world.vms(world.nodes()))
 
     found = serving()[services[0]]
     assert found.members == found.backends.draining == world.vms(world.nodes())

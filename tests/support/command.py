@@ -27,11 +27,11 @@ class Result:
 
 
 @contextlib.asynccontextmanager
-async def started(*args, env):
+async def started(*args, env, stdin=asyncio.subprocess.PIPE):
     """The process, killed at the end of the block if it still runs."""
     pipe = asyncio.subprocess.PIPE
     process = await asyncio.create_subprocess_exec(
-        sys.executable, "-m", "lbsync", *args, env=os.environ | env, stdin=pipe, stdout=pipe, stderr=pipe
+        sys.executable, "-m", "lbsync", *args, env=os.environ | env, stdin=stdin, stdout=pipe, stderr=pipe
     )
     try:
         yield process

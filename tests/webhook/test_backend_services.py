@@ -36,14 +36,14 @@ async def test_a_node_pool_is_refused_until_every_kind_has_let_it_go(remote):
 
 @pytest.mark.parametrize("remote", [False, True])
 @on_virtual_time
-async def test_a_role_for_target_pools_alone_admits_with_a_warning(remote):
+async def test_a_role_that_may_not_read_backend_services_admits_nothing(remote):
     world = mixed()
     world.compute.permissions = TARGET_POOL_ROLE
 
     answer = await ask(world, deletion(world), remote=remote)
 
-    assert answer.allowed
-    assert "were not checked" in answer.warnings[0]
+    assert not answer.allowed
+    assert "compute.regionBackendServices.list" in answer.reason
 
 
 @pytest.mark.parametrize(("clear", "decision"), [(False, Decision.REFUSED), (True, Decision.ALLOWED)])

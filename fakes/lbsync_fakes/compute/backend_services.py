@@ -34,7 +34,7 @@ def get_health(call: Exchange) -> Json:
         raise errors.unavailable()
     group = _find(call, key)
     statuses = [
-        {"instance": backend.member_url(vm), "healthState": _health(call, call.name, group, vm)}
+        {"instance": backend.member_url(vm), **_health(call, call.name, group, vm)}
         for vm in sorted(group.members)
     ]
     answer = {"kind": "compute#backendServiceGroupHealth", "healthStatus": statuses}
@@ -91,7 +91,7 @@ def list_endpoints(call: Exchange) -> Json:
         healths = [
             {
                 "backendService": {"backendService": backend.link("backendServices", user)},
-                "healthState": _health(call, user, group, vm),
+                **_health(call, user, group, vm),
             }
             for user in users
         ]
@@ -128,10 +128,11 @@ def _instances(call: Exchange) -> frozenset[Vm]:
     return frozenset(vms)
 
 
-def _health(call: Exchange, backend_service: str, group: Group, vm: Vm) -> str:
+def _health(call: Exchange, backend_service: str, group: Group, vm: Vm) -> Json:
+    name = "ipv6HealthState" if call.backend.ipv6_only else "healthState"
     if not call.backend.backend_health(backend_service, vm):
-        return "UNHEALTHY"
-    return "HEALTHY" if vm in group.members else "DRAINING"
+        return {name: "UNHEALTHY"}
+    return {name: "HEALTHY" if vm in group.members else "DRAINING"}
 
 
 def _page(call: Exchange, vms: Iterable[Vm], render: Callable[[Vm], Json]) -> Json:

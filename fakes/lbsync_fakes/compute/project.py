@@ -30,6 +30,10 @@ class Project:
         self.backend_unknowns = BackendUnknowns()
         self.spelling: Spelling = "full"
         self.cluster_id = "0123456789abcdef"
+        self.vm_labels = {"goog-k8s-cluster-name": "prod", "goog-k8s-cluster-location": region}
+        """Those by which GKE says, on every VM, which cluster it belongs to."""
+        self.ipv6_only = False
+        """Backend services give each member's health for IPv6 alone."""
         self.quotas = {
             "TARGET_POOLS": 5000,
             "FIREWALLS": 10000,

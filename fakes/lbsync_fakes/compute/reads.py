@@ -139,6 +139,7 @@ def _instance(backend: Backend, vm: Vm) -> Json:
         "status": backend.vms[vm],
         "machineType": f"{zone}/machineTypes/e2-standard-4",
         "tags": {"items": [NODE_TAG]},
+        "labels": backend.vm_labels,
         "selfLink": f"{zone}/instances/{vm[1]}",
     }
 

@@ -6,10 +6,11 @@ from collections.abc import Callable
 from typing import Any
 
 import click
+from click.core import ParameterSource
 
 from lbsync.cli import values
 from lbsync.cli.exit_codes import Exit
-from lbsync.cli.guard_options import ignore_option
+from lbsync.cli.guard_options import ignore_option, outage_option
 from lbsync.cli.options import Settings, option, shared_options
 from lbsync.cli.output import drain as report
 from lbsync.cli.output import terminal
@@ -68,7 +69,12 @@ def _selection(given: dict[str, Any]) -> Selection:
     help="The same, for this Service alone. May be repeated.",
 )
 @option("--surge", is_flag=True, help="Move a Deployment's only ready pod by restarting its rollout.")
-@option("--evict-all", is_flag=True, help="Also move the pods that are behind no Local Service.")
+@option("--evict-all/--no-evict-all", default=True, help="Move every pod, or only those of Local Services.")
+@option(
+    "--delete-emptydir-data",
+    is_flag=True,
+    help="Move pods even if they lose emptyDir data, or are marked as not safe to evict.",
+)
 @option(
     "--max-unavailable",
     type=values.Parsed("N|N%", Limit.parse),
@@ -76,8 +82,9 @@ def _selection(given: dict[str, Any]) -> Selection:
     help="How many pods of one Service or workload may move at once; at least one.",
 )
 @ignore_option
+@outage_option
 @option("--dry-run", is_flag=True, help="Show the plan and change nothing.")
-@option("-y", "--yes", is_flag=True, help="Do not ask.")
+@option("-y", "--yes", is_flag=True, help="Do not ask. It is no consent to a loss of data.")
 @shared_options(timeout="1h", audited=True)
 def drain(
     settings: Settings,
@@ -86,27 +93,38 @@ def drain(
     evict_last_of: tuple[str, ...],
     surge: bool,
     evict_all: bool,
+    delete_emptydir_data: bool,
     max_unavailable: Limit,
     ignored: tuple[str, ...],
+    accept_outage: bool,
     dry_run: bool,
     yes: bool,
     **selecting: Any,
 ) -> None:
     """Take nodes out of all load balancers without dropping traffic.
 
-    It cordons them, moves the pods behind Local Services, labels and removes the nodes, and verifies
-    that no load balancer lists them. Stopped at any point, it goes on when it is run again.
+    It closes them to new pods, moves the pods that they have, labels and removes the nodes, and verifies
+    that they can be deleted. Stopped at any point, it goes on when it is run again.
     """
+    by_default = click.get_current_context().get_parameter_source("evict_all") is ParameterSource.DEFAULT
     moving = {
         "evict-last": evict_last,
         "evict-last-of": evict_last_of,
         "surge": surge,
-        "evict-all": evict_all,
+        "evict-all": evict_all and not by_default,
     }
     if no_evict and (other := next((name for name, given in moving.items() if given), None)):
         raise click.UsageError(f"--no-evict contradicts --{other}. Give one.")
     options = DrainOptions(
-        not no_evict, evict_last, evict_all, max_unavailable, ignored, evict_last_of, surge
+        evict=not no_evict,
+        evict_last=evict_last,
+        evict_all=evict_all and not no_evict,
+        max_unavailable=max_unavailable,
+        ignored=ignored,
+        evict_last_of=evict_last_of,
+        surge=surge,
+        delete_emptydir_data=delete_emptydir_data,
+        accept_outage=accept_outage,
     )
     finish(_drain(settings, _selection(selecting), options, dry_run=dry_run, yes=yes), json=settings.json)
 
@@ -127,7 +145,8 @@ async def _drain(
                 job.preview, selection, options, terminal.tell if settings.json else terminal.say
             )
 
-        outcome = job.outcome_of_check(dry_run=dry_run) or _ask(yes=yes)
+        can_ask = terminal.is_attended() and not (yes or dry_run)
+        outcome = job.outcome_of_check(dry_run=dry_run, can_ask=can_ask) or _ask(job, yes=yes)
         if outcome is None:
             began = clock.now()
             outcome = await _run(job, settings.timeout - spent)
@@ -146,12 +165,16 @@ async def _run(job: Drain, timeout: float) -> Outcome:
     return Outcome.INTERRUPTED if stop.interrupted else Outcome.TIMED_OUT
 
 
-def _ask(*, yes: bool) -> Outcome | None:
+def _ask(job: Drain, *, yes: bool) -> Outcome | None:
     """None to go ahead."""
     # The event loop's own handler would only note a Ctrl-C, and leave the prompt waiting.
     usual = signal.signal(signal.SIGINT, signal.default_int_handler)
     try:
-        return None if terminal.confirm("Drain them?", yes=yes) else Outcome.DECLINED
+        loss = job.lacks_consent
+        if not terminal.confirm(f"{loss.cause} Drain them even so?" if loss else "Drain them?", yes=yes):
+            return Outcome.DECLINED
+        job.consent()
+        return None
     except click.Abort as abort:
         return Outcome.DECLINED if isinstance(abort.__context__, EOFError) else Outcome.INTERRUPTED
     finally:
@@ -162,7 +185,7 @@ def _ask(*, yes: bool) -> Outcome | None:
 @_selecting
 @shared_options(audited=True)
 def undrain(settings: Settings, **selecting: Any) -> None:
-    """Lift lbsync's own label and cordon, and put the nodes back in the target pools."""
+    """Lift lbsync's own label, taint and cordon, and put the nodes back in the target pools."""
     finish(_undrain(settings, _selection(selecting)), json=settings.json)
 
 

@@ -12,7 +12,7 @@ from click.core import ParameterSource
 
 from lbsync.cli import values
 from lbsync.cli.exit_codes import Exit
-from lbsync.cli.guard_options import cluster_option, ignore_option
+from lbsync.cli.guard_options import cluster_option, ignore_option, outage_option
 from lbsync.cli.options import Settings, option, shared_options
 from lbsync.cli.output import guard as guard_output
 from lbsync.cli.output import streams
@@ -20,7 +20,7 @@ from lbsync.cli.plan_file import read_plan
 from lbsync.cli.running import finish, open_clients, within_timeout
 from lbsync.core.problem import Problem
 from lbsync.gce.groups import InstanceGroup, parse_group
-from lbsync.guard import terraform
+from lbsync.guard import gcloud, terraform
 from lbsync.guard.check import GuardOptions, check
 from lbsync.guard.target import Target
 from lbsync.guard.terraform import PlannedRemoval
@@ -65,6 +65,7 @@ class _Question:
 )
 @option("--allow-empty", is_flag=True, help="A node pool or instance group that is not found is clear.")
 @ignore_option
+@outage_option
 @option("--terraform-plan", "plan", metavar="FILE", help="Output of `terraform show -json`; - is stdin.")
 @cluster_option(help="The cluster that the kubeconfig reaches, as the plan names it.")
 @option("--skip-other-clusters", is_flag=True, help="Let the node pools of other clusters pass unchecked.")
@@ -75,15 +76,17 @@ def guard(
     groups: tuple[InstanceGroup, ...],
     allow_empty: bool,
     ignored: tuple[str, ...],
+    accept_outage: bool,
     plan: str | None,
     cluster: str | None,
     skip_other_clusters: bool,
     gated: bool,
     settings: Settings,
 ) -> None:
-    """Refuse while load balancers still list a node pool, and run COMMAND only when none does.
+    """Refuse while a load balancer or its Service still needs a node pool, and else run COMMAND.
 
     Exits 0 when clear (or with COMMAND's code), 4 when refused, and 1 when it cannot tell.
+    A gcloud COMMAND must name the same node pool, cluster, project and location.
 
     \b
       lbsync guard blue -- gcloud container node-pools delete blue --cluster prod
@@ -100,7 +103,7 @@ def guard(
     # Ignoring it would look as if that cluster had been checked.
     if plan is None and context.get_parameter_source("cluster") is ParameterSource.COMMANDLINE:
         raise click.UsageError("--cluster goes with --terraform-plan. Choose the cluster with --context.")
-    rules = GuardOptions(cluster, ignored, allow_empty)
+    rules = GuardOptions(cluster, ignored, allow_empty, accept_outage=accept_outage)
     # The flags that excuse a plan's entries must not excuse a node pool that was named.
     skip = skip_other_clusters and plan is not None
     question = _Question(_named(node_pools, groups), plan, rules, gated, skip, command or [])
@@ -128,11 +131,16 @@ async def _guard(settings: Settings, question: _Question) -> int:
     gated = [removal for removal in removals if question.gated and removal.gateable]
     checked = [removal for removal in removals if removal not in gated]
     report = guard_output.Report([], checked, gated, question.skip_other_clusters)
+    targets = question.named or [removal.target for removal in checked]
 
     async def judge() -> int:
-        if targets := question.named or [removal.target for removal in checked]:
+        aim = await gcloud.aim_of(question.command)
+        if targets or aim:
             async with open_clients(settings) as clients:
-                report.findings = await check(clients, targets, question.rules)
+                if aim:
+                    report.mismatch = await gcloud.mismatch(aim, targets, clients)
+                if not report.mismatch:
+                    report.findings = await check(clients, targets, question.rules)
         return report.code
 
     code = await within_timeout(settings, judge())

@@ -17,7 +17,7 @@ from lbsync.drain.selection import Selection
 from lbsync.drain.state import DrainOptions
 from lbsync.drain.undrain import Undrain, UndrainResult
 from lbsync.drain.waits import Cause
-from lbsync.guard.result import backend_services_of_others, orphans_in_use
+from lbsync.guard.result import STRANDED_REMEDY, backend_services_of_others, describe_stranded, orphans_in_use
 from lbsync.kube import marks
 from lbsync.status.findings import target_pools
 from lbsync.sync.listener import Listener, Write
@@ -131,6 +131,9 @@ def show_outcome(job: Drain, selection: Selection, outcome: Outcome, seconds: fl
             terminal.say((f"{done}: {where} lists the nodes, and {what} can be deleted.", "bold green"))
         case Outcome.REFERENCED:
             _show_references(job, what)
+        case Outcome.REFUSED if not job.preview.refused and (loss := job.lacks_consent):
+            terminal.say((f"Refused, and nothing was changed. {loss.cause}", "bold red"))
+            terminal.say(loss.remedy)
         case Outcome.REFUSED:
             terminal.say((f"Refused: without {what} no eligible, Ready node would remain.", "bold red"))
             if job.refusal:
@@ -167,10 +170,13 @@ def _show_references(job: Drain, what: str) -> None:
             terminal.say(f"  Still in {target_pools(names)}. {way_out}")
     if orphans := [reference for reference in found if reference.load_balancer.in_use]:
         terminal.say(f"  {orphans_in_use(orphans)}")
+    if stranded := job.runner.clearance().stranded:
+        terminal.say(f"  {describe_stranded(stranded)} {STRANDED_REMEDY}")
 
 
 def drain_json(job: Drain, outcome: Outcome, writes: int, seconds: float) -> dict[str, Any]:
     preview, snapshot = job.preview, job.snapshot()
+    refusal = job.refusal or (str(job.lacks_consent or "") if outcome is Outcome.REFUSED else "")
     nodes = (snapshot.nodes.get(node.name, node) for node in job.runner.nodes)
     return {
         **snapshot.location._asdict(),
@@ -195,7 +201,7 @@ def drain_json(job: Drain, outcome: Outcome, writes: int, seconds: float) -> dic
             "waitFor": preview.backends,
         },
         "estimate": asdict(preview.estimate),
-        "refusal": {"message": job.refusal} if job.refusal else None,
+        "refusal": {"message": refusal} if refusal else None,
         "warnings": [{"code": n.code, "message": n.message, "names": n.subjects} for n in preview.warnings],
         "evicted": job.disruptions.evicted,
         "surged": job.disruptions.surged,
@@ -204,6 +210,7 @@ def drain_json(job: Drain, outcome: Outcome, writes: int, seconds: float) -> dic
             {"code": w.cause.code, "message": w.message, "remedy": w.cause.remedy, "names": w.subjects}
             for w in job.waiting
         ],
+        "stranded": job.runner.clearance().stranded,
         "references": [
             {
                 "targetPool": reference.load_balancer.name,

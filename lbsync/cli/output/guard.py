@@ -8,6 +8,7 @@ from lbsync.cli.exit_codes import Exit, worst
 from lbsync.cli.output import terminal
 from lbsync.cli.output.plans import kind_json
 from lbsync.core.load_balancer import Reference
+from lbsync.core.problem import Problem
 from lbsync.guard.result import GuardResult, GuardVerdict
 from lbsync.guard.target import Target
 from lbsync.guard.terraform import PlannedRemoval
@@ -26,10 +27,12 @@ class Report:
     """The plan's entry for each finding, when there is a plan."""
     gated: list[PlannedRemoval]
     skip_other_clusters: bool
+    mismatch: Problem | None = None
+    """Set when the command would act on something other than what was to be checked."""
 
     @property
     def code(self) -> Exit:
-        return worst(*map(self.code_of, self.findings))
+        return Exit.REFUSED if self.mismatch else worst(*map(self.code_of, self.findings))
 
     def code_of(self, finding: GuardResult) -> Exit:
         if finding.verdict is GuardVerdict.OTHER_CLUSTER:
@@ -39,6 +42,8 @@ class Report:
         )
 
     def remedy_of(self, finding: GuardResult) -> str:
+        if finding.verdict is GuardVerdict.REFUSED and finding.clearance.stranded:
+            return f"{finding.remedy} To delete it with those pods on it, give --accept-outage."
         if finding.verdict is not GuardVerdict.OTHER_CLUSTER or self.skip_other_clusters:
             return finding.remedy
         if self.removals:
@@ -46,11 +51,14 @@ class Report:
         return "Choose its cluster with --context, or check --instance-group."
 
     def entries(self) -> list[tuple[GuardResult, PlannedRemoval | None]]:
-        return list(zip_longest(self.findings, self.removals))
+        return list(zip_longest(self.findings, self.removals)) if self.findings else []
 
 
 def text(report: Report) -> None:
-    if not (report.findings or report.gated):
+    if report.mismatch:
+        terminal.say((report.mismatch.cause, _STYLES[Exit.REFUSED]))
+        terminal.say(report.mismatch.remedy)
+    elif not (report.findings or report.gated):
         terminal.say("The plan takes no node pool away.")
     for waved in report.gated:
         name = clip(waved.target.name, 80)
@@ -81,11 +89,16 @@ def document(report: Report) -> None:
             "vms": sorted(map(str, finding.vms)),
             "targetPools": [_reference(it) for it in finding.references if not it.load_balancer.backends],
             "backendServices": [_reference(it) for it in finding.references if it.load_balancer.backends],
+            "notChecked": sorted(each.label for each in finding.clearance.unread),
+            "stranded": finding.clearance.stranded,
         }
         for finding, removal in report.entries()
     ]
     node_pools += [_identity(removal.target, removal) | {"verdict": "gated"} for removal in report.gated]
-    terminal.document("Guard", {"verdict": _OUTCOMES[report.code], "nodePools": node_pools})
+    mismatch = report.mismatch and {"message": report.mismatch.cause, "remedy": report.mismatch.remedy}
+    terminal.document(
+        "Guard", {"verdict": _OUTCOMES[report.code], "mismatch": mismatch, "nodePools": node_pools}
+    )
 
 
 def _identity(target: Target, removal: PlannedRemoval | None) -> dict[str, Any]:

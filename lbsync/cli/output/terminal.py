@@ -139,10 +139,15 @@ def _completed(value: Any, key: str = "") -> Any:
     return with_cluster_options(value) if isinstance(value, str) and key in _SENTENCES else value
 
 
+def is_attended() -> bool:
+    """Whether there is a terminal to ask on."""
+    return sys.stdin is not None and sys.stdin.isatty()
+
+
 def confirm(question: str, *, yes: bool) -> bool:
     """Asks on a terminal. Anywhere else, only `--yes` can answer."""
     if yes:
         return True
-    if sys.stdin is None or not sys.stdin.isatty():
+    if not is_attended():
         raise click.UsageError("There is no terminal to ask on. Give --yes to go ahead.")
     return click.confirm(_line(question).plain, err=True)

@@ -1,0 +1,38 @@
+"""Which GKE cluster a VM belongs to. A kubeconfig's names can be changed, and these labels are GKE's own."""
+
+from typing import NamedTuple
+
+import msgspec
+
+from lbsync.core.model import VmRef
+from lbsync.core.plan import Priority
+from lbsync.gce import errors
+from lbsync.gce.budget import Waiter
+from lbsync.gce.compute import Compute
+
+
+class ClusterIdentity(NamedTuple):
+    """What tells a GKE cluster from the others in its project."""
+
+    name: str
+    location: str
+    """A zone or a region."""
+
+
+class _LabelledVmJson(msgspec.Struct):
+    """A VM, for its labels alone."""
+
+    labels: dict[str, str] = {}
+
+
+async def cluster_of(compute: Compute, vm: VmRef) -> ClusterIdentity | None:
+    """None when Compute does not show the VM, or it lacks the labels."""
+    url, waiter = compute.zonal_path(vm.zone, "instances", vm.name), Waiter(Priority.RESCUE)
+    try:
+        found = await compute.api.read(
+            "instances.get", url, _LabelledVmJson, waiter, params={"fields": "labels"}
+        )
+    except errors.ComputeNotFound:
+        return None
+    name, location = (found.labels.get(f"goog-k8s-cluster-{part}") for part in ("name", "location"))
+    return ClusterIdentity(name, location) if name and location else None
