@@ -1,19 +1,30 @@
-"""Writes the traffic rig's results into the tables of docs/upgrades.md."""
+"""Writes the traffic rig's results into the tables of README.md and docs/upgrades.md."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from functools import partial
 from pathlib import Path
 
 from benchmarks import record
 from benchmarks.report import DOCS, MARKED
 from benchmarks.tables import Results, Row, render
-from tests.traffic.plan import CONTENDERS, Plan
+from tests.traffic.plan import CONTENDERS, KINDS, Plan
 from tests.traffic.scenarios import SCENARIOS, SLOW
 
 RESULTS = Path(__file__).parent / "results"
-PAGE = DOCS / "upgrades.md"
+PAGES = (DOCS.parent / "README.md", DOCS / "upgrades.md")
 _COMPARED = [each for each in SCENARIOS if each != SLOW]
+_SUMMARIZED = ("drain", "surge", "blue-green", "delete", "preempt")
+_KIND_TITLES = {
+    "prepared": "`Local`, prepared",
+    "bare": "`Local`, one replica",
+    "cluster": "`Cluster`, prepared",
+}
+_LOCAL_MARK = "†"
+_LOCAL_NOTE = (
+    f"{_LOCAL_MARK} Measured with `--traffic-policy local`, not the default: "
+    "the daemon synced no `Cluster` target pool."
+)
 
 
 def total(result: dict, figure: str, kind: str) -> int:
@@ -23,19 +34,30 @@ def total(result: dict, figure: str, kind: str) -> int:
 
 
 def with_tables(page: str, results: Results) -> str:
-    """A table is named for the kind of Service that it shows, or is "slow"."""
+    """A table is named for the kind of Service that it shows, or is "slow" or "summary"."""
 
     def fill(marked: re.Match) -> str:
-        return f"<!-- table: {marked[1]} -->\n\n{_table(marked[1], results)}\n\n<!-- end -->"
+        table = _table(marked[1], results)
+        note = f"\n\n{_LOCAL_NOTE}" if _LOCAL_MARK in table else ""
+        return f"<!-- table: {marked[1]} -->\n\n{table}{note}\n\n<!-- end -->"
 
     return MARKED.sub(fill, page)
 
 
 def _table(name: str, results: Results) -> str:
+    if name == "summary":
+        header = ("Among 236 target pools", *(_KIND_TITLES[kind] for kind in KINDS))
+        return render(header, [partial(_summary, scenario) for scenario in _SUMMARIZED], results)
     if name == "slow":
         return render(("Scenario", CONTENDERS["lbsync"], CONTENDERS["gate"]), [_slow], results)
     sections = [*(partial(_failed, scenario, name) for scenario in _COMPARED), partial(_broken, name)]
     return render(("Scenario", *CONTENDERS.values()), sections, results)
+
+
+def _summary(scenario: str, results: Results) -> Iterator[Row]:
+    alone, beside = (results[Plan(scenario, each).name] for each in ("stock", "lbsync"))
+    cells = (f"{_failures(alone, kind)} → **{_failures(beside, kind)}**" for kind in KINDS)
+    yield SCENARIOS[scenario][0] + _mark([beside]), *cells
 
 
 def _slow(results: Results) -> Iterator[Row]:
@@ -43,19 +65,27 @@ def _slow(results: Results) -> Iterator[Row]:
 
 
 def _failed(scenario: str, kind: str, results: Results, contenders=CONTENDERS) -> Iterator[Row]:
-    def cell(result: dict) -> str:
-        return f"{total(result, 'failed', kind):,}" + ("+" if total(result, "failing_at_end", kind) else "")
+    runs = [results[Plan(scenario, each).name] for each in contenders]
+    yield SCENARIOS[scenario][0], *(_failures(run, kind) + _mark([run]) for run in runs)
 
-    yield SCENARIOS[scenario][0], *(cell(results[Plan(scenario, each).name]) for each in contenders)
+
+def _failures(result: dict, kind: str) -> str:
+    return f"{total(result, 'failed', kind):,}" + ("+" if total(result, "failing_at_end", kind) else "")
 
 
 def _broken(kind: str, results: Results) -> Iterator[Row]:
-    def cell(contender: str) -> int:
-        return sum(total(results[Plan(each, contender).name], "held_broken", kind) for each in _COMPARED)
+    def cell(contender: str) -> str:
+        runs = [results[Plan(each, contender).name] for each in _COMPARED]
+        return f"{sum(total(run, 'held_broken', kind) for run in runs)}{_mark(runs)}"
 
     yield "*All broken open connections*", *map(cell, CONTENDERS)
 
 
+def _mark(runs: Iterable[dict]) -> str:
+    return f" {_LOCAL_MARK}" if any(run["traffic_policy"] == "local" for run in runs) else ""
+
+
 if __name__ == "__main__":
-    PAGE.write_text(with_tables(PAGE.read_text(encoding="utf-8"), record.load(RESULTS)), encoding="utf-8")
-    print(f"Wrote {PAGE.name}.")
+    for path in PAGES:
+        path.write_text(with_tables(path.read_text(encoding="utf-8"), record.load(RESULTS)), encoding="utf-8")
+        print(f"Wrote {path.name}.")

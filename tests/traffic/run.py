@@ -23,6 +23,8 @@ from tests.traffic.scenarios import SCENARIOS
 from tests.traffic.shadow import Shadow
 
 NICENESS = -10
+# The default. Each result records it, and the tables mark a figure that was measured with another.
+TRAFFIC_POLICY = "all"
 # So many connections in a row must reach each Service before the scenario begins.
 WARM_UP = 20
 # Failures this close together are reported as one spell.
@@ -58,7 +60,7 @@ async def _contender(gke: Gke):
         yield
         return
     options = ["--gate-new-nodes"] if gke.plan.contender == "gate" else []
-    async with server("run", *options, env=gke.stock.env) as lbsync:
+    async with server("run", f"--traffic-policy={TRAFFIC_POLICY}", *options, env=gke.stock.env) as lbsync:
         await lbsync.says("Writing")
         yield
         lbsync.check_alive()
@@ -89,6 +91,7 @@ async def _measure(gke: Gke, clients: dict[str, Clients]) -> dict:
         stop.set()
     return {
         "plan": asdict(plan),
+        "traffic_policy": None if plan.contender == "stock" else TRAFFIC_POLICY,
         "kubernetes": gke.stock.apiserver.version,
         "seconds": round(seconds),
         "scenario_seconds": round(scenario_seconds),

@@ -24,7 +24,7 @@ async def drain(gke: Gke) -> None:
         await gke.drain(gke.nodes("blue"))
     else:
         gke.note("lbsync drain")
-        options = ("--yes", "--evict-all", "--evict-last", f"--timeout={PATIENCE_SECONDS}s")
+        options = ("--yes", "--evict-last", f"--timeout={PATIENCE_SECONDS}s")
         async with started("drain", "blue", *options, env=gke.stock.env) as lbsync:
             await lbsync.succeeds()
     await gke.delete_nodes(gke.nodes("blue"))
