@@ -40,4 +40,4 @@ async def test_the_served_demo_prints_the_variables_that_point_other_commands_at
     working = [each for each in status.json["services"] if each["state"] == "reachable"]
     assert len({(each["loadBalancerKind"], each["internal"]) for each in working}) == 5
     assert len(status.json["orphans"]) == 1
-    assert any("Cluster" in each["reason"] for each in status.json["skipped"])
+    assert "platform/cluster-policy" in {each["service"] for each in status.json["targetPools"]}

@@ -93,7 +93,7 @@ async def test_a_lost_zone_loses_no_member_and_holds_up_no_other():
         await settles(world, within=15)
 
         assert one.metric("last_success_timestamp_seconds") == 0
-        assert one.metric("target_pools_without_living_member") == 0
+        assert one.metric("services", state="down") == 0
     assert removed(world) == {nodes[1]}
 
 
