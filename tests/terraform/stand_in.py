@@ -32,7 +32,8 @@ HEAD = """resource "terraform_data" "node_pool" {
 def swap_in_stand_in(module: Path, project: str) -> None:
     text = (module / "main.tf").read_text()
     labels = re.search(r"(?m)^ +labels += (.*)$", text)[1]
-    start, end = text.index('resource "google_container_node_pool"'), text.index("  lifecycle {")
+    start = text.index('resource "google_container_node_pool"')
+    end = text.index("  lifecycle {", start)
     text = text[:start] + HEAD.replace("LABELS", labels) + text[end:]
     (module / "main.tf").write_text(for_stand_in(text, project))
     (module / "versions.tf").unlink()
@@ -43,7 +44,8 @@ def for_stand_in(text: str, project: str) -> str:
     """Rewrites references to the Google resource's attributes."""
     group = f"{API}projects/{project}/zones/{ZONE}/instanceGroupManagers/web-%.8s"
     for pattern, replacement in {
-        r"(?m)^ +ignore_changes = .*$": "",
+        r"(?ms)^    ignore_changes = \[$.*?^    \]$": "",
+        r"(?ms)^locals \{\n  nodes = .*": "",
         r"google_container_node_pool\.this": RESOURCE,
         rf"(self|{RESOURCE})\.name\b": r'format("web-%.8s", \1.id)',
         r"self\.instance_group_urls": f'[format("{group}", self.id)]',

@@ -47,6 +47,15 @@ def test_it_is_valid_and_passes_its_own_tests(tofu, terraform, directory):
     assert re.search(r"Success! [1-9]\d* passed, 0 failed", tofu(terraform / directory, "test"))
 
 
+@pytest.mark.slow
+def test_only_a_replacement_changes_what_would_take_nodes(tofu, terraform, offline):
+    module = terraform / "modules/node-pool"
+    shutil.copy(ROOT / "tests/terraform/in_place.tftest.hcl", module / "tests")
+    offline["LBSYNC_TF_BYPASS"] = "true"
+    tofu(module, "init")
+    assert "3 passed, 0 failed" in tofu(module, "test", "-filter=tests/in_place.tftest.hcl")
+
+
 def test_the_module_has_the_packages_list_of_permissions():
     source, copy = "lbsync/gce/permissions.json", "terraform/modules/iam/permissions.json"
     assert (ROOT / copy).read_text() == (ROOT / source).read_text(), f"Run: cp {source} {copy}"

@@ -15,6 +15,7 @@ from tests.terraform.stand_in import RESOURCE, Gke, for_stand_in, swap_in_stand_
 pytestmark = pytest.mark.slow
 
 BIGGER = '-var=node_config={machine_type="bigger"}'
+RELABELLED = '-var=node_config={resource_labels={team="shop"}}'
 CALLER = """
 resource "terraform_data" "caller" {
   depends_on = [terraform_data.gate]
@@ -66,12 +67,45 @@ async def test_the_first_creation_changes_no_node_and_no_target_pool(gke):
     assert not any(node["spec"].get("unschedulable") for node in gke.world.cluster.list("nodes"))
 
 
-@pytest.mark.parametrize("change", [BIGGER, "-var=name=renamed", f"-replace={RESOURCE}"])
+@pytest.mark.parametrize(
+    "change",
+    [
+        BIGGER,
+        RELABELLED,
+        "-var=kubernetes_version=1.34",
+        '-var=node_locations=["us-central1-a"]',
+        "-var=name=renamed",
+        f"-replace={RESOURCE}",
+    ],
+)
 async def test_a_replacement_creates_then_drains_then_deletes(gke, old, change):
     assert await gke.tofu("apply", change)
     assert old not in gke.node_pools
     assert gke.deleted_while_listed == set()
     assert gke.listed() == set(gke.world.nodes())
+
+
+async def test_a_change_is_still_drained_after_the_new_node_pool_could_not_be_created(gke, old):
+    assert not await gke.tofu("apply", RELABELLED, GKE="")
+    assert await gke.tofu("apply", RELABELLED)
+    assert old not in gke.node_pools
+    assert gke.deleted_while_listed == set()
+
+
+async def test_a_node_pool_that_was_named_for_its_machines_alone_keeps_its_name(gke):
+    main = gke.module / "main.tf"
+    today = main.read_text()
+    earlier = re.sub(r'(?ms)^resource "terraform_data" "first_settings".*?^}$', "", today)
+    main.write_text(re.sub(r"(named_for += ).*", r"\1local.machines", earlier))
+    settings = (RELABELLED, "-var=kubernetes_version=1.34")
+    assert await gke.tofu("apply", *settings)
+    (name,) = gke.node_pools
+
+    main.write_text(today)
+
+    assert await gke.tofu("apply", *settings)
+    assert "1 added, 0 changed, 0 destroyed" in gke.output
+    assert list(gke.node_pools) == [name]
 
 
 async def test_a_callers_create_before_destroy_does_not_reorder_the_gate(gke, old):
@@ -125,8 +159,9 @@ async def test_the_bypass_deletes_a_listed_node_pool(gke, old):
     assert gke.deleted_while_listed == nodes
 
 
-async def test_new_upgrade_settings_keep_the_node_pool(gke, old):
-    assert await gke.tofu("apply", '-var=upgrade_settings={strategy="BLUE_GREEN"}')
+async def test_changes_that_take_no_node_keep_the_node_pool(gke, old):
+    in_place = '-var=node_config={tags=["edge"], labels={team="shop"}, resource_labels={}}'
+    assert await gke.tofu("apply", in_place, '-var=upgrade_settings={strategy="BLUE_GREEN"}')
     assert list(gke.node_pools) == [old]
 
 
@@ -134,7 +169,7 @@ async def test_the_manuals_provisioner_guards_a_node_pool_that_already_exists(gk
     manual = "".join(page.read_text() for page in (ROOT / "docs").rglob("*.md"))
     (provisioner,) = re.findall(r'(?s)```hcl\s+(provisioner "local-exec".*?)```', manual)
     main = gke.module / "main.tf"
-    unguarded = main.read_text().partition("  lifecycle {")[0]
+    unguarded = main.read_text().partition("  lifecycle {\n    create_before")[0]
     main.write_text(unguarded + "}\n")
     assert await gke.tofu("apply")
     gke.world.compute.set_members(gke.world.target_pool("shop/web"), gke.world.vms(gke.world.nodes()))

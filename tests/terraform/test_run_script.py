@@ -47,6 +47,10 @@ def test_lbsync_is_pointed_at_the_node_pools_own_cluster(run, location):
     assert {f"--context=gke_shop_{location}_prod", "--project=shop", "--region=us-central1"} <= set(arguments)
 
 
+def test_a_replacement_is_consent_to_lose_emptydir_data(run):
+    assert "--delete-emptydir-data" in run("drain").stdout.splitlines()
+
+
 def test_a_dry_run_is_not_inherited(run):
     assert "--dry-run" not in run("drain", LBSYNC_DRY_RUN="true").stdout
 

@@ -5,10 +5,24 @@ resource "terraform_data" "lineage" {}
 locals {
   lineage_label = "lbsync.io/lineage"
 
-  # The provider changes these in place, and GKE then recreates every node with no drain.
-  # As part of the name they force a replacement instead.
-  machines    = [for field in ["machine_type", "image_type", "disk_size_gb", "disk_type"] : var.node_config[field]]
-  name_prefix = "${var.name}-${substr(sha1(jsonencode(local.machines)), 0, 4)}"
+  # The provider changes these in place, and GKE then recreates or deletes nodes with no drain.
+  # As part of the name they force a replacement instead. Labels, taints and tags reach running nodes.
+  machines = [for field in ["machine_type", "image_type", "disk_size_gb", "disk_type"] : var.node_config[field]]
+  settings = sha1(jsonencode([local.resource_labels, var.kubernetes_version, var.node_locations]))
+
+  resource_labels = coalesce(var.node_config.resource_labels, {})
+  named_for       = concat(local.machines, local.settings == terraform_data.first_settings.input ? [] : [local.settings])
+  name_prefix     = "${var.name}-${substr(sha1(jsonencode(local.named_for)), 0, 4)}"
+}
+
+# The settings enter the name only once they differ from these, so a node pool that was named without them stays.
+# `replace_triggered_by` would not do: it forgets the change when the new node pool cannot be created.
+resource "terraform_data" "first_settings" {
+  input = local.settings
+
+  lifecycle {
+    ignore_changes = [input]
+  }
 }
 
 resource "google_container_node_pool" "this" {
@@ -88,8 +102,18 @@ resource "google_container_node_pool" "this" {
   lifecycle {
     create_before_destroy = true
 
-    # GKE reports a manual resize in this field, and a change to it would replace the node pool.
-    ignore_changes = [initial_node_count]
+    ignore_changes = [
+      # GKE reports a manual resize in this field, and a change to it would replace the node pool.
+      initial_node_count,
+      # Only a replacement sets these. Undoing someone else's change in place would take nodes with no drain.
+      version,
+      node_locations,
+      node_config[0].machine_type,
+      node_config[0].image_type,
+      node_config[0].disk_size_gb,
+      node_config[0].disk_type,
+      node_config[0].resource_labels,
+    ]
   }
 
   # Holds a plain destroy. It may refer to nothing but `self`, and does not run on a replacement.
@@ -122,5 +146,30 @@ resource "terraform_data" "gate" {
       DRAIN_SELECTOR  = "${local.lineage_label}=${terraform_data.lineage.id}"
       DRAIN_ARGUMENTS = join("\n", var.drain_arguments)
     }
+  }
+}
+
+locals {
+  nodes = google_container_node_pool.this.node_config[0]
+
+  # GKE adds labels of its own, completes a short version, and spells an image type in capitals.
+  differences = compact(concat(
+    [
+      for field in ["machine_type", "image_type", "disk_size_gb", "disk_type"] :
+      lower(var.node_config[field]) == lower(local.nodes[field]) ? "" : field if var.node_config[field] != null
+    ],
+    [for key, value in local.resource_labels : try(local.nodes.resource_labels[key], null) == value ? "" : "resource_labels"],
+    [for zones in [var.node_locations] : zones == google_container_node_pool.this.node_locations ? "" : "node_locations" if zones != null],
+    [
+      for wanted in var.kubernetes_version[*] :
+      startswith(google_container_node_pool.this.version, wanted) ? "" : "kubernetes_version" if can(regex("^[0-9]", wanted))
+    ],
+  ))
+}
+
+check "nodes_are_as_configured" {
+  assert {
+    condition     = length(local.differences) == 0
+    error_message = "The node pool differs from its configuration in ${join(", ", distinct(local.differences))}. To drain and replace it, apply with -replace on this module's google_container_node_pool.this."
   }
 }

@@ -37,8 +37,10 @@ case $step in
     exec lbsync guard "$@" "$GKE_NODE_POOL"
     ;;
   drain)
+    # The apply deletes these nodes, and their emptyDir volumes with them.
     # shellcheck disable=SC2086
-    exec lbsync drain "$@" --yes --selector="$DRAIN_SELECTOR" --except="$GKE_NODE_POOL" $DRAIN_ARGUMENTS
+    exec lbsync drain "$@" --yes --delete-emptydir-data \
+      --selector="$DRAIN_SELECTOR" --except="$GKE_NODE_POOL" $DRAIN_ARGUMENTS
     ;;
   *)
     echo "Unknown step \"$step\": use guard or drain." >&2

@@ -30,7 +30,7 @@ variable "name" {
 }
 
 variable "node_count" {
-  description = "Nodes in each zone. With autoscaling, only the number to start with."
+  description = "Nodes in each zone. With autoscaling, only the number to start with. A smaller number is a resize, in which GKE picks the nodes and lbsync drains none."
   type        = number
   default     = 1
 
@@ -47,13 +47,13 @@ variable "autoscaling" {
 }
 
 variable "node_locations" {
-  description = "Zones of the nodes. Null means the cluster's."
+  description = "Zones of the nodes. Null means the cluster's. A change drains and replaces the node pool."
   type        = set(string)
   default     = null
 }
 
 variable "kubernetes_version" {
-  description = "Version of the nodes. Null means the control plane's."
+  description = "Version of the nodes. Null means the control plane's. A change drains and replaces the node pool."
   type        = string
   default     = null
 }
@@ -65,7 +65,7 @@ variable "auto_upgrade" {
 }
 
 variable "upgrade_settings" {
-  description = "How GKE upgrades the nodes, by the field names of `google_container_node_pool`. Null leaves GKE's settings as they are."
+  description = "How GKE's own upgrades replace the nodes, by the field names of `google_container_node_pool`. Null leaves GKE's settings as they are."
   type = object({
     strategy = optional(string, "SURGE")
 
@@ -132,7 +132,7 @@ variable "upgrade_settings" {
 }
 
 variable "node_config" {
-  description = "The fields of the same names in `google_container_node_pool`."
+  description = "The fields of the same names in `google_container_node_pool`. A change of any but `labels`, `taints` and `tags` drains and replaces the node pool."
   type = object({
     machine_type    = optional(string)
     image_type      = optional(string)
@@ -150,7 +150,7 @@ variable "node_config" {
 }
 
 variable "drain_arguments" {
-  description = "More arguments for the `lbsync drain` of a replacement, such as [\"--evict-all\", \"--timeout\", \"2h\"]."
+  description = "More arguments for the `lbsync drain` of a replacement, such as [\"--surge\", \"--timeout\", \"2h\"]. It moves every pod, and their emptyDir data is lost."
   type        = list(string)
   default     = []
 

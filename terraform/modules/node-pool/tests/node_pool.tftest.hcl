@@ -12,8 +12,8 @@ run "the_name_leaves_room_for_a_replacement" {
   command = plan
 
   assert {
-    condition     = can(regex("^web-[0-9a-f]{4}$", google_container_node_pool.this.name_prefix))
-    error_message = "The name should be a prefix."
+    condition     = google_container_node_pool.this.name_prefix == "web-2e5a"
+    error_message = "The name should be a prefix. Another suffix would replace every existing node pool."
   }
 
   assert {
