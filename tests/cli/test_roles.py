@@ -63,12 +63,10 @@ CASES = [
         "httpHealthChecks.delete globalOperations.get",
     ),
 ]
-BACKENDS = Case(
-    "guard blue",
-    READER,
-    4,
-    "regionBackendServices.list instanceGroups.get networkEndpointGroups.list networkEndpointGroups.get",
-)
+BACKENDS = [
+    Case("guard blue", READER, 4, "regionBackendServices.list instanceGroups.get networkEndpointGroups.get"),
+    Case("status", READER, 0, "networkEndpointGroups.list", (Feature.STATUS,)),
+]
 HEALTH = "regionBackendServices.get"
 """A drain's health read takes it. tests/state/test_backend_services.py shows that."""
 RUN = Case("run", WRITER, 0, "instances.get targetPools.addInstance", (Feature.DAEMON,))
@@ -125,13 +123,14 @@ def test_a_command_works_under_exactly_its_role(case, world, tmp_path):
     assert_kept_to(case, world)
 
 
-def test_the_guard_reads_backend_services_under_exactly_its_role(tmp_path):
+@pytest.mark.parametrize("case", BACKENDS, ids=lambda case: case.line)
+def test_backend_services_are_read_under_exactly_their_role(case, tmp_path):
     world = mixed()
     world.add_service("shop/third", kind="external-neg", policy="Cluster")
-    world.compute.permissions = BACKENDS.role
+    world.compute.permissions = case.role
 
-    assert run(BACKENDS.line, world, tmp_path).code == BACKENDS.code
-    assert_kept_to(BACKENDS, world)
+    assert run(case.line, world, tmp_path).code == case.code
+    assert_kept_to(case, world)
 
 
 @pytest.mark.slow
@@ -192,5 +191,5 @@ def test_under_another_role_a_command_names_what_it_lacks(line, role, lacking, w
 
 
 def test_the_roles_hold_nothing_that_no_command_uses():
-    used = set().union(*(named(case.uses) for case in (*CASES, BACKENDS, RUN, WEBHOOK))) | named(HEALTH)
+    used = set().union(*(named(case.uses) for case in (*CASES, *BACKENDS, RUN, WEBHOOK))) | named(HEALTH)
     assert permissions.PURPOSE.keys() - used == named("instanceGroupManagers.get instanceGroups.list")

@@ -154,10 +154,12 @@ async def test_a_replica_that_knows_no_token_still_refuses_and_admits(installed,
         (tmp_path / name).write_bytes(content)
     files = (f"--tls-cert-file={tmp_path / 'tls.crt'}", f"--tls-key-file={tmp_path / 'tls.key'}")
 
-    await installed.start(*files, "--webhook-configuration=another")
+    installed.helm("upgrade", drainOnDelete=False)
+
+    await installed.start(*files)
 
     assert registered_token(installed.webhooks())
-    await comes_to_say("can start no drain", installed.kube.delete, *DELETE_BLUE)
+    await comes_to_say(LISTED, installed.kube.delete, *DELETE_BLUE)
     assert installed.marked() == []
     kept = {"metadata": {"annotations": {"cnrm.cloud.google.com/deletion-policy": "abandon"}}}
     installed.kube.patch(*DELETE_BLUE, kept)
