@@ -18,7 +18,7 @@ def parse() -> argparse.Namespace:
     parser = argparse.ArgumentParser(
         prog="python -m benchmarks",
         description=__doc__,
-        epilog="\n".join(f"{name:<16} {benchmark.about}" for name, benchmark in SUITE.items()),
+        epilog="\n".join(f"{name:<19} {benchmark.about}" for name, benchmark in SUITE.items()),
         formatter_class=argparse.RawTextHelpFormatter,
     )
     parser.add_argument("names", metavar="NAME", nargs="*", help="one of those below")

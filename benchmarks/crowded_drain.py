@@ -14,7 +14,6 @@ async def dry_run(services: int = 240, pods: int = 20_000) -> dict:
         "pods": pods,
         "tenth_seconds": await _timed(tenth),
         "seconds": await _timed(whole),
-        "evict_all_seconds": await _timed(whole, "--evict-all"),
     }
 
 
@@ -29,8 +28,8 @@ def _world(services: int, pods: int) -> World:
     return world
 
 
-async def _timed(world: World, *options: str) -> float:
-    async with on_loopback(world) as env, started("drain", "blue", "--dry-run", *options, env=env) as lbsync:
+async def _timed(world: World) -> float:
+    async with on_loopback(world) as env, started("drain", "blue", "--dry-run", env=env) as lbsync:
         if await lbsync.process.wait() != _PLANNED:
             raise lbsync.failure("found no work")
         return round(now() - lbsync.started_at, 2)

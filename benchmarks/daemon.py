@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import itertools
+import os
 import signal
 from collections import deque
 from collections.abc import AsyncIterator, Callable, Iterator
@@ -50,9 +51,13 @@ async def lose_a_node(size: Size, *, replaced: bool = True, idle: bool = True) -
         }
 
 
-async def keep_up(name: str, size: Size, **changes: float) -> dict:
-    """Plays the turnover of that name, with any of its fields changed."""
-    world = size.world(replicas=0)
+async def keep_up(name: str, size: Size, cluster_share: float = 0, **changes: float) -> dict:
+    """Plays the turnover of that name, with any of its fields changed.
+
+    `cluster_share` of the Services have the `Cluster` policy.
+    """
+    cluster_services = round(size.target_pools * cluster_share)
+    world = size.world(replicas=0, cluster_services=cluster_services)
     play = Play(replace(TURNOVERS[name], **changes), FakeStage(world), world.nodes())
     await play.deploy()
     async with on_loopback(world) as env, leading(size, env=env) as lbsync:
@@ -60,6 +65,8 @@ async def keep_up(name: str, size: Size, **changes: float) -> dict:
         figures = await play.run()
         calls = world.compute.calls
         return figures | {
+            "cluster_services": cluster_services,
+            "load_average": round(os.getloadavg()[1], 1),
             "cpu_seconds": round(lbsync.cpu_seconds - cpu, 2),
             "most_writes_a_minute": busiest_minute(call for call in calls if call.is_write),
             "most_reads_a_minute": busiest_minute(call for call in calls if not call.is_write),

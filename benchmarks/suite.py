@@ -22,6 +22,8 @@ class Benchmark:
         return asdict(self.size) | await self.measure(self.size, **options)
 
 
+_mixed = functools.partial(daemon.keep_up, cluster_share=1 / 3)
+
 SUITE = {
     "help": Benchmark("lbsync --help", commands.show_help, None),
     "repair": Benchmark("repair after a node pool swap", commands.repair, USUAL),
@@ -32,6 +34,12 @@ SUITE = {
     "spot": Benchmark("a node is replaced every 10 s", functools.partial(daemon.keep_up, "spot"), USUAL),
     "rolling-swap": Benchmark(
         "every node is replaced, over 75 s", functools.partial(daemon.keep_up, "rolling-swap"), USUAL
+    ),
+    "spot-mixed": Benchmark(
+        "spot, with a third of the Services Cluster", functools.partial(_mixed, "spot"), USUAL
+    ),
+    "rolling-swap-mixed": Benchmark(
+        "rolling-swap, likewise", functools.partial(_mixed, "rolling-swap"), USUAL
     ),
     "takeover": Benchmark("the leader is killed, or gets SIGTERM", daemon.take_over, USUAL),
     "other-services": Benchmark("daemon, among 10,000 other Services", daemon.lose_a_node, CROWDED),

@@ -142,26 +142,35 @@ def _turnover_heat(scenario: str, workers: int, contender: str) -> Section:
     return rows
 
 
-def _spot(results: Results) -> Iterator[Row]:
-    it = results["spot"]
-    figure = "Spot churn: longest wait of a node with an endpoint"
-    yield _at_most(figure, it["longest_host_add_seconds"], TWO_OPERATIONS, "s")
-    yield _noted("Spot churn: Service-seconds unreachable", f"{it['unreachable_service_seconds']:,.0f}")
-    yield from _rest_of_turnover("Spot churn", it)
+def _spot(name: str, label: str) -> Section:
+    def rows(results: Results) -> Iterator[Row]:
+        it = results[name]
+        figure = f"{label}: longest wait of a node with an endpoint"
+        yield _at_most(figure, it["longest_host_add_seconds"], TWO_OPERATIONS, "s")
+        yield _noted(f"{label}: Service-seconds unreachable", f"{it['unreachable_service_seconds']:,.0f}")
+        yield from _rest_of_turnover(label, it)
+
+    return rows
 
 
-def _rolling_swap(results: Results) -> Iterator[Row]:
-    it = results["rolling-swap"]
-    yield _at_most(
-        "Rolling swap: longest outage of a Service", it["longest_outage_seconds"], TWO_OPERATIONS, "s"
-    )
-    yield _at_most(
-        "Rolling swap: Service-seconds unreachable", it["unreachable_service_seconds"], 2500, "", 0
-    )
-    yield from _rest_of_turnover("Rolling swap", it)
+def _rolling_swap(name: str, label: str) -> Section:
+    def rows(results: Results) -> Iterator[Row]:
+        it = results[name]
+        yield _at_most(
+            f"{label}: longest outage of a Service", it["longest_outage_seconds"], TWO_OPERATIONS, "s"
+        )
+        yield _at_most(
+            f"{label}: Service-seconds unreachable", it["unreachable_service_seconds"], 2500, "", 0
+        )
+        yield from _rest_of_turnover(label, it)
+
+    return rows
 
 
 def _rest_of_turnover(label: str, it: dict) -> Iterator[Row]:
+    if it["cluster_services"]:
+        figure = f"{label}: longest stay of a dead member in a `Cluster` target pool"
+        yield _noted(figure, f"{it['longest_cluster_removal_seconds']:.1f} s")
     longest = max(it["longest_add_seconds"], it["longest_removal_seconds"])
     yield _at_most(f"{label}: longest wait of any add or removal", longest, LANDS_WITHIN, "s")
     writes, reads = it["most_writes_a_minute"], it["most_reads_a_minute"]
@@ -199,7 +208,6 @@ def _crowded_dry_run(results: Results) -> Iterator[Row]:
     figure = f"`drain --dry-run` with {it['services']} Services and {it['pods']:,} pods in one namespace"
     growth = it["seconds"] / it["tenth_seconds"]
     yield _judged(figure, "≤ 10 x a tenth of each", f"{growth:.1f} x ({it['seconds']:.1f} s)", growth <= 10)
-    yield _noted("The same with `--evict-all`", f"{it['evict_all_seconds']:.1f} s")
 
 
 def _daemon(results: Results) -> Iterator[Row]:
@@ -336,7 +344,11 @@ TABLES: dict[str, tuple[Row, list[Section]]] = {
         [_heat(*heat, contender) for heat in _HEATS for contender in ("stock", "lbsync")],
     ),
     "race-targets": (TARGETS, [*map(_race_lead, SCENARIOS), *(_race_floor(*heat) for heat in _HEATS)]),
-    "churn": (TARGETS, [_spot, _rolling_swap]),
+    "churn": (TARGETS, [_spot("spot", "Spot churn"), _rolling_swap("rolling-swap", "Rolling swap")]),
+    "churn-mixed": (
+        TARGETS,
+        [_spot("spot-mixed", "Spot churn"), _rolling_swap("rolling-swap-mixed", "Rolling swap")],
+    ),
     "churn-race": (
         (
             "Change",

@@ -23,6 +23,8 @@ FEWER = {
     "crowded-dry-run": {"services": 10, "pods": 100},
     "spot": BRIEF,
     "rolling-swap": BRIEF,
+    "spot-mixed": BRIEF,
+    "rolling-swap-mixed": BRIEF,
     "churn": {"waves": 2, "changes_a_wave": 20},
 }
 
