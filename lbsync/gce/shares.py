@@ -50,7 +50,7 @@ def budget_for(ordinary: int) -> int:
 class WriteShares:
     """The less a write helps clients, the earlier it stops, so that budget is left for those that do."""
 
-    overdue_after = 90.0
+    overdue_after = 70.0
 
     def __init__(self, limit: int, read_limit: int) -> None:
         self.limit = limit

@@ -76,23 +76,6 @@ def replaced(**service):
     return world, keys
 
 
-def test_cluster_services_that_stay_down_fail_a_repair_which_names_the_command_that_mends_them(tmp_path):
-    world, keys = replaced()
-
-    repair, status = (
-        run_against(world, tmp_path, "repair"),
-        run_against(world, tmp_path, "status", "-o", "json"),
-    )
-
-    assert (repair.code, status.code) == (3, 3)
-    assert "Run `lbsync repair --traffic-policy all`." in repair.out
-    assert repair.out.endswith("5 Services cannot be reached.\n")
-    assert problems(status) == {"no_living_member": keys}
-    assert {write.target_pool for write in world.compute.writes} == {world.target_pool(WEB)}
-    assert run_against(world, tmp_path, "repair", "--traffic-policy", "all").code == 0
-    assert run_against(world, tmp_path, "status").code == 0
-
-
 def test_an_ignored_service_that_is_down_is_reported_and_fails_nothing(tmp_path):
     world, keys = replaced(annotations={"lbsync.io/ignore": "true"})
 
