@@ -9,6 +9,7 @@ from dataclasses import replace
 import pytest
 from prometheus_client import CollectorRegistry
 
+from lbsync.core.model import EXCLUDE_LABEL
 from lbsync.kube import http, marks
 from lbsync.kube.client import Kube
 from lbsync.kube.credentials import ClusterSource
@@ -110,9 +111,15 @@ def namespace_controller(server):
             running.kill()
 
 
-async def let_go(world, call, *arguments, **options):
+def drain_blue(kube, world):
+    for name in world.nodes("blue"):
+        kube.patch("nodes", name, {"metadata": {"labels": {EXCLUDE_LABEL: "lbsync"}}})
+    return drain(world)
+
+
+async def let_go(kube, world, call, *arguments, **options):
     """Drains blue, and waits out the moment for which a refusal is reused."""
-    drain(world)
+    drain_blue(kube, world)
     await comes_to_say("^$", call, *arguments, **options, dryRun="All")
 
 
@@ -134,7 +141,7 @@ async def test_no_kind_can_be_deleted_or_scaled_to_zero_until_it_is_drained(kube
             assert LISTED in await refusal(kube.patch, str(kind), "blue", kind.sized(0)), kind
         assert LISTED in await refusal(kube.patch, *scale, subresource="scale")
 
-        await let_go(world, kube.patch, *scale, subresource="scale")
+        await let_go(kube, world, kube.patch, *scale, subresource="scale")
         for kind in SIZED:
             assert await refusal(kube.patch, str(kind), "blue", kind.sized(0)) == "", kind
         for kind in KINDS:
@@ -150,7 +157,7 @@ async def test_a_collection_is_judged_object_by_object(kube, world, guarding):
 
     async with guarding():
         assert LISTED in await refusal(kube.call, *collection)
-        await let_go(world, kube.delete, str(CONNECTOR), "blue")
+        await let_go(kube, world, kube.delete, str(CONNECTOR), "blue")
         assert "lbsync drain green" in await refusal(kube.call, *collection)
 
     assert [obj["metadata"]["name"] for obj in kube.list(str(CONNECTOR))] == ["green"]
@@ -197,7 +204,7 @@ async def test_a_deleted_namespace_waits_until_the_daemon_has_drained_its_node_p
 
 
 async def test_two_replicas_rotate_their_certificate_and_no_request_fails(server, kube, world):
-    kube.create(CONNECTOR.make(drain(world)))
+    kube.create(CONNECTOR.make(drain_blue(kube, world)))
     names = Names("default", "lbsync-webhook", "lbsync-webhook-tls", "lbsync")
     schedule = Schedule(lifetime=7200, renew_before=3000, poll=0.2, settle=5, retire=5)
     served, behind = (Tls(), Tls()), 6000
