@@ -56,7 +56,7 @@ def of_services(snapshot: Snapshot, outage_seconds: float) -> Iterator[Metric]:
 
 
 def of_target_pools(snapshot: Snapshot, plans: Sequence[Plan]) -> Iterator[Metric]:
-    in_sync, drifted = sum(plan.in_sync for plan in plans), sum(plan.drifted for plan in plans)
+    in_sync, drifted = sum(plan.verified for plan in plans), sum(plan.drifted for plan in plans)
     orphans = sum(each.ownership is Ownership.ORPHAN for each in snapshot.load_balancers)
     states = {
         "in_sync": in_sync,
