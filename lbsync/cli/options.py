@@ -27,7 +27,7 @@ Decorator = Callable[[Callable[..., Any]], Callable[..., Any]]
 
 def option(*names: str, **settings: Any) -> Decorator:
     """A click option that can also be set by its `LBSYNC_*` variable."""
-    flag = next(name for name in names if name.startswith("--"))
+    flag = next(name for name in names if name.startswith("--")).partition("/")[0]
     variable = "LBSYNC_" + flag.removeprefix("--").replace("-", "_").upper()
     return click.option(*names, envvar=variable, show_envvar=True, show_default=True, **settings)
 

@@ -11,13 +11,15 @@ from lbsync.drain.waits import Cause, Wait, Waiting, summarize
 from lbsync.guard.clearance import Clearance, clearance
 from lbsync.kube import marks
 from lbsync.state.clients import OUTAGES
-from lbsync.util import tasks
+from lbsync.util import clock, tasks
 
 Select = Callable[[Collection[Node]], Awaitable[list[Node]]]
 """Which of the cluster's Nodes to drain. It is asked each round, so that nodes which join are taken in."""
 
 _PAUSE, _POLL = 0.2, 1.0
 _LAST_EVENTS = 5.0
+# An ordinary wait that lasts this long may need a person too.
+_LONG_WAIT = 300.0
 
 
 class Runner:
@@ -31,6 +33,7 @@ class Runner:
         self._select = select
         self._vms = NO_MEMBERS
         self._saw_operations = self._acted = False
+        self._waiting_since: dict[Cause, float] = {}
         self._announced: set[Cause] = set()
 
     async def run(self, on_progress: Callable[[], None], *, verify: bool) -> None:
@@ -112,8 +115,13 @@ class Runner:
         return not (this.acted or joined or self.waiting)
 
     def _announce_waits(self) -> None:
-        """Once for each cause that needs a person, on the nodes that are still in the load balancers."""
-        if new := [it for it in self.waiting if it.cause.needs_person and it.cause not in self._announced]:
+        """Once for each cause that may need a person, on the nodes that are still in the load balancers."""
+        now = clock.now()
+        since = self._waiting_since = {
+            it.cause: self._waiting_since.get(it.cause, now) for it in self.waiting
+        }
+        due = (it for it in self.waiting if it.cause.needs_person or now >= since[it.cause] + _LONG_WAIT)
+        if new := [it for it in due if it.cause not in self._announced]:
             self._announced.update(it.cause for it in new)
             held = (node for node in self.nodes if not marks.excluded_by_drain(node))
             self.drain.announce(held, "DrainWaiting", f"{new[0].message} {new[0].cause.remedy}", warning=True)

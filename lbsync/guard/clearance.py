@@ -4,9 +4,11 @@ from collections.abc import Collection, Container, Iterator, Sequence
 from dataclasses import dataclass
 
 from lbsync.core.load_balancer import LoadBalancer, Reference, count_by_kind, references
+from lbsync.core.membership import excluded
 from lbsync.core.model import NO_MEMBERS, Members, Node, Service, VmState
 from lbsync.core.ownership import Ownership
 from lbsync.core.problem import Problem
+from lbsync.kube import marks
 from lbsync.state.malformed import unresolved_gaps
 from lbsync.state.snapshot import Snapshot
 from lbsync.util.wording import count, summarize_names
@@ -19,6 +21,8 @@ class Clearance:
     references: tuple[Reference, ...] = ()
     joining: tuple[LoadBalancer, ...] = ()
     """Ours that take in every eligible node, while some of the VMs are eligible."""
+    draining: tuple[str, ...] = ()
+    """The Nodes that a drain has yet to take out, and so may still have Pods to move."""
     stranded: tuple[str, ...] = ()
     """The LoadBalancer Services that would be left with no ready endpoint."""
     unread: tuple[LoadBalancer, ...] = ()
@@ -28,7 +32,9 @@ class Clearance:
 
     @property
     def blocked(self) -> bool:
-        return bool(self.joining or self.stranded) or any(reference.blocks for reference in self.references)
+        return bool(self.joining or self.draining or self.stranded) or any(
+            it.blocks for it in self.references
+        )
 
     def raise_if_incomplete(self) -> None:
         if self.doubt:
@@ -65,6 +71,7 @@ def clearance(
     return Clearance(
         found,
         tuple(each for each in snapshot.load_balancers if eligible and each.ours and each.takes_every_node),
+        tuple(node.name for node in nodes if marks.draining(node) and not excluded(node, snapshot.version)),
         tuple(stranded_services(snapshot, vms, also_leaving)) if judges_endpoints else (),
         unread,
         next(iter(gaps), None),

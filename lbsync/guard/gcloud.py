@@ -2,9 +2,9 @@
 
 import argparse
 import asyncio
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
-from pathlib import PurePath
 from subprocess import DEVNULL, PIPE
 from typing import Any
 
@@ -23,6 +23,8 @@ _SKIPPED = (
     *("access-token-file", "account", "billing-project", "flatten", "format", "impersonate-service-account"),
     *("num-nodes", "size", "timeout", "trace-token", "verbosity"),
 )
+_PROGRAM = re.compile(r"([^=]*/)?gcloud(\.cmd)?")
+_IN_A_SCRIPT = re.compile(r"\bgcloud\s.*\bcontainer\s", re.DOTALL)
 _RELEASE_TRACKS = ("alpha", "beta", "preview")
 _SPELL_OUT = "Give gcloud --cluster, --location and --project."
 # One would do, but for a VM that has just been deleted.
@@ -40,9 +42,13 @@ class Aim:
 
 
 async def aim_of(command: Sequence[str]) -> Aim | None:
-    """None unless it runs gcloud, if need be through a program such as `env`. Raises if it cannot tell."""
-    at = next((n for n, word in enumerate(command) if PurePath(word).name in ("gcloud", "gcloud.cmd")), None)
+    """None unless it runs gcloud, if need be through another program. Raises if it cannot tell."""
+    at = next((number for number, word in enumerate(command) if _PROGRAM.fullmatch(word)), None)
     if at is None:
+        if any(map(_IN_A_SCRIPT.search, command)):
+            raise Problem(
+                "Cannot tell what gcloud would act on inside a script.", "Give gcloud itself after --."
+            )
         return None
     flags, words = _parse(command[at + 1 :])
     match [word for word in words[:1] if word not in _RELEASE_TRACKS] + words[1:]:
@@ -103,6 +109,9 @@ def _parse(arguments: Sequence[str]) -> tuple[argparse.Namespace, list[str]]:
 
 async def _configured(gcloud: Sequence[str], configuration: str | None) -> tuple[str | None, ...]:
     """The cluster, project and location that gcloud takes from its configuration and environment."""
+    # No other program may run before the guard has said clear.
+    if not all(word == "env" or "=" in word for word in gcloud[:-1]):
+        raise Problem(f'Cannot tell where gcloud would act under "{clip(gcloud[0], 80)}".', _SPELL_OUT)
     asking = [*gcloud, "config", "list", "--format=json"]
     asking += [f"--configuration={configuration}"] if configuration else []
     try:

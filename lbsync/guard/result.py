@@ -55,7 +55,8 @@ class GuardResult:
         match self.verdict:
             case GuardVerdict.CLEAR:
                 where = "no load balancer that blocks" if self.references else "no load balancer"
-                return f"Node pool {name} ({count(len(self.vms), 'VM')}) is in {where}, and can be deleted."
+                rest = ". Its Services cannot be seen from here" if self.remote else ", and can be deleted"
+                return f"Node pool {name} ({count(len(self.vms), 'VM')}) is in {where}{rest}."
             case GuardVerdict.UNKNOWN:
                 cause = self.problem.cause if self.problem else ""
                 return f"Cannot tell whether node pool {name} can be deleted. {cause}"
@@ -66,6 +67,8 @@ class GuardResult:
         blocking, joining, stranded = self.blocking, self.clearance.joining, self.clearance.stranded
         if blocking:
             said = f"Node pool {name} is still in {_counted(blocking)}."
+        elif draining := self.clearance.draining:
+            said = f"The drain of node pool {name} has {count(len(draining), 'node')} to go."
         elif joining:
             said = f"Node pool {name} has eligible nodes, which are due to join {count_by_kind(joining)}."
         else:

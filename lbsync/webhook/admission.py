@@ -233,10 +233,10 @@ class Admission:
                 return f"It could not be marked for a drain. {problem.cause} {finding.remedy}"
         if others := finding.beyond_a_drain:
             return f"The lbsync daemon is draining it. {others}"
-        if finding.clearance.stranded and not finding.blocking:
-            return f"The lbsync daemon is draining it, but cannot move a DaemonSet's pods. {_OVERRIDE}"
         nodes = count(len(finding.nodes), "node")
-        return f"The lbsync daemon is draining its {nodes}; the delete will succeed once that is done."
+        return (
+            f"The lbsync daemon is draining its {nodes}. Try again later; their Events say what holds it up."
+        )
 
 
 def _allow(reason: str) -> Answer:

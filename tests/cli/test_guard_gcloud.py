@@ -37,7 +37,8 @@ def guarded(tmp_path):
     ("command", "configuration"),
     [
         (f"{DELETE} blue {HERE}", None),
-        ("env A=1 gcloud -q beta container node-pools delete --async blue --region=us-central1", CONFIGURED),
+        ("env A=/b/gcloud gcloud -q beta container node-pools delete blue --region=us-central1", CONFIGURED),
+        (f"nice {DELETE} --async blue {HERE}", None),
         (f"gcloud container clusters resize prod --num-nodes 0 --node-pool blue {HERE[15:]}", None),
         (f"{DELETE} blue", CONFIGURED | {"compute": {"region": "us-central1"}}),
     ],
@@ -71,6 +72,8 @@ async def test_a_command_for_anything_else_is_refused(guarded, command, configur
     [
         (f"{DELETE} blue", CONFIGURED),
         (f"{DELETE} blue", "no configuration"),
+        (f"nice {DELETE} blue --location us-central1", CONFIGURED),
+        (f"sh -c '{DELETE} green {HERE}'", None),
         (f"{DELETE} blue {HERE} --flags-file more.yaml", None),
         (f"{DELETE} --new-flag blue green {HERE}", None),
     ],

@@ -4,6 +4,7 @@ import asyncio
 
 from structlog.testing import capture_logs
 
+from lbsync.core.ownership import Scope
 from lbsync.drain.undrain import undrain
 from lbsync.kube import lease, marks
 from lbsync_fakes.virtual import wall_time
@@ -48,7 +49,7 @@ async def drains(world):
 @on_virtual_time
 async def test_marked_nodes_leave_every_target_pool_and_then_cluster_ones_are_left_alone_again():
     world = busy_world()
-    async with alive(world) as witness, replica(world):
+    async with alive(world) as witness, replica(world, scope=Scope(cluster_policy=False)):
         await request(world)
         await drains(world)
         assert len(world.compute.writes) == 2

@@ -10,7 +10,7 @@ from lbsync.cli.main import lbsync
 from tests.rig.tools import ROOT
 from tests.test_docs import PAGES
 
-MANUAL = "\n".join(page.read_text() for page in PAGES)
+MANUAL = "\n".join(page.read_text() for page in PAGES if page.name != "CHANGELOG.md")
 
 
 def paths(values, prefix=""):

@@ -65,6 +65,31 @@ async def test_the_pods_of_cluster_services_move_and_until_they_have_the_guard_r
 
 
 @on_virtual_time
+async def test_nodes_that_no_neg_lists_are_not_clear_in_mid_drain():
+    world = two_node_pools(0, 40)
+    world.add_service(WEB, policy="Cluster", kind="internal-neg")
+    world.add_workload(WEB, world.add_nodes("blue", 2) * 10, pre_stop=30)
+
+    async with alive(world), draining(world):
+        while await verdict(world) is not GuardVerdict.CLEAR:
+            await asyncio.sleep(5)
+        assert set(hosts(world, WEB)) <= set(world.nodes("green"))
+
+
+@on_virtual_time
+async def test_an_ordinary_wait_that_lasts_is_posted_on_the_nodes():
+    world = two_node_pools()
+    deploy_app(world, "shop/worker", ["b0", "b1", "g0"])
+    world.set_ready("g0", False)
+
+    async with alive(world), draining(world) as run:
+        assert "unready_replicas" in await run.waits_after(330)
+
+    (*_, event) = (each for each in world.cluster.list("events") if each["reason"] == "DrainWaiting")
+    assert "shop/worker" in event["message"]
+
+
+@on_virtual_time
 async def test_a_node_stays_in_the_load_balancers_while_it_has_a_pod_that_cannot_move_yet():
     world = two_node_pools()
     deploy(world, WEB, ["g0", "g1"])

@@ -23,6 +23,7 @@ async def test_no_minute_exceeds_a_tight_budget_counting_retries_pages_and_waits
 @on_virtual_time
 async def test_a_tight_budget_goes_to_the_most_urgent_work_first():
     world, *_ = small("abx", services=0)
+    world.compute.latency = 7  # The urgent work ends before any other is overdue.
     world.add_node("tainted")
     world.taint("tainted")
     wrongs = {
