@@ -39,12 +39,10 @@ def plan_exclusion(state: DrainState, options: DrainOptions) -> ExclusionPlan:
 
     exclusion = ExclusionPlan()
     for name, node in sorted(state.leaving.items()):
-        if (
-            name in occupied
-            or name in state.unreadable
-            or marks.excluded_by_drain(node)
-            or marks.labelled_by_another(node)
-        ):
+        if name in occupied or name in state.unreadable or marks.taken_out(node):
+            continue
+        if marks.labelled_by_another(node):  # Its traffic is not ours to keep.
+            exclusion.free.append(node)
             continue
         served, waves = state.served.get(name, frozenset()), pinned.get(name, [])
         needed = unserved if marks.EVERY in served else sorted({*served, *waves})

@@ -4,7 +4,6 @@ from collections.abc import Collection, Container, Iterator, Sequence
 from dataclasses import dataclass
 
 from lbsync.core.load_balancer import LoadBalancer, Reference, count_by_kind, references
-from lbsync.core.membership import excluded
 from lbsync.core.model import NO_MEMBERS, Members, Node, Service, VmState
 from lbsync.core.ownership import Ownership
 from lbsync.core.problem import Problem
@@ -71,7 +70,7 @@ def clearance(
     return Clearance(
         found,
         tuple(each for each in snapshot.load_balancers if eligible and each.ours and each.takes_every_node),
-        tuple(node.name for node in nodes if marks.draining(node) and not excluded(node, snapshot.version)),
+        tuple(node.name for node in nodes if marks.draining(node) and not marks.taken_out(node)),
         tuple(stranded_services(snapshot, vms, also_leaving)) if judges_endpoints else (),
         unread,
         next(iter(gaps), None),

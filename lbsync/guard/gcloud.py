@@ -24,7 +24,7 @@ _SKIPPED = (
     *("num-nodes", "size", "timeout", "trace-token", "verbosity"),
 )
 _PROGRAM = re.compile(r"([^=]*/)?gcloud(\.cmd)?")
-_IN_A_SCRIPT = re.compile(r"\bgcloud\s.*\bcontainer\s", re.DOTALL)
+_IN_A_SCRIPT = re.compile(r"\bcontainer\W+(node-pools|clusters)\b")
 _RELEASE_TRACKS = ("alpha", "beta", "preview")
 _SPELL_OUT = "Give gcloud --cluster, --location and --project."
 # One would do, but for a VM that has just been deleted.
@@ -45,7 +45,7 @@ async def aim_of(command: Sequence[str]) -> Aim | None:
     """None unless it runs gcloud, if need be through another program. Raises if it cannot tell."""
     at = next((number for number, word in enumerate(command) if _PROGRAM.fullmatch(word)), None)
     if at is None:
-        if any(map(_IN_A_SCRIPT.search, command)):
+        if _IN_A_SCRIPT.search(" ".join(command)):
             raise Problem(
                 "Cannot tell what gcloud would act on inside a script.", "Give gcloud itself after --."
             )

@@ -105,6 +105,11 @@ def excluded_by_drain(node: Node) -> bool:
     return Reason.DRAIN in reasons(node)
 
 
+def taken_out(node: Node) -> bool:
+    """Whether a drain has moved its Pods and then labelled it, or found another's label there."""
+    return node.exclude_label is not None and Reason.DRAIN in _words(node, REASONS)
+
+
 def served(node: Node) -> frozenset[str]:
     return _words(node, SERVED)
 
@@ -155,8 +160,10 @@ def finish(node: Node) -> Json | None:
 
 def exclude(node: Node) -> Json | None:
     # An `undrain` that got there first has the last word.
-    if not draining(node) or labelled_by_another(node):
+    if not draining(node):
         return None
+    if labelled_by_another(node):
+        return _patch(node, {REASONS: Reason.DRAIN.value})
     return _label(node, reasons(node) | {Reason.DRAIN}, {SERVED: None})
 
 

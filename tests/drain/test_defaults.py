@@ -4,6 +4,7 @@ import asyncio
 
 import pytest
 
+from lbsync.core.model import EXCLUDE_LABEL
 from lbsync.core.problem import Problem
 from lbsync.drain.undrain import undrain
 from lbsync.guard import check as guard
@@ -64,11 +65,14 @@ async def test_the_pods_of_cluster_services_move_and_until_they_have_the_guard_r
     assert witness.unreachable == set()
 
 
+@pytest.mark.parametrize("label", [None, "theirs"])
 @on_virtual_time
-async def test_nodes_that_no_neg_lists_are_not_clear_in_mid_drain():
+async def test_nodes_that_no_neg_lists_are_not_clear_in_mid_drain(label):
     world = two_node_pools(0, 40)
     world.add_service(WEB, policy="Cluster", kind="internal-neg")
     world.add_workload(WEB, world.add_nodes("blue", 2) * 10, pre_stop=30)
+    for name in world.nodes("blue"):
+        world.label(name, EXCLUDE_LABEL, label)
 
     async with alive(world), draining(world):
         while await verdict(world) is not GuardVerdict.CLEAR:

@@ -3,20 +3,16 @@
 mock_provider "google" {}
 
 variables {
-  project            = "shop"
-  location           = "us-central1"
-  cluster            = "prod"
-  name               = "web"
-  kubernetes_version = "1.34"
-  node_locations     = ["us-central1-b"]
-  node_config        = { machine_type = "big", disk_size_gb = 50, resource_labels = { team = "new" } }
+  project     = "shop"
+  location    = "us-central1"
+  cluster     = "prod"
+  name        = "web"
+  node_config = { machine_type = "big", disk_size_gb = 50, resource_labels = { team = "new" } }
 }
 
 run "first" {
   variables {
-    kubernetes_version = "1.33"
-    node_locations     = ["us-central1-a"]
-    node_config        = { machine_type = "small", disk_size_gb = 20, resource_labels = { team = "old" } }
+    node_config = { machine_type = "small", disk_size_gb = 20, resource_labels = { team = "old" } }
   }
 }
 
@@ -25,7 +21,7 @@ run "what_would_take_nodes_is_never_updated_in_place_and_the_difference_is_named
   expect_failures = [check.nodes_are_as_configured]
 
   assert {
-    condition     = toset(local.differences) == toset(["machine_type", "disk_size_gb", "resource_labels", "node_locations", "kubernetes_version"])
+    condition     = toset(local.differences) == toset(["machine_type", "disk_size_gb", "resource_labels"])
     error_message = "Each should have kept its value."
   }
 }
@@ -36,7 +32,7 @@ run "a_replacement_takes_the_new_values" {
   }
 
   assert {
-    condition     = length(local.differences) == 0 && google_container_node_pool.this.version == "1.34"
+    condition     = length(local.differences) == 0
     error_message = "The new node pool should be as configured."
   }
 }

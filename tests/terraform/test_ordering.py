@@ -72,8 +72,6 @@ async def test_the_first_creation_changes_no_node_and_no_target_pool(gke):
     [
         BIGGER,
         RELABELLED,
-        "-var=kubernetes_version=1.34",
-        '-var=node_locations=["us-central1-a"]',
         "-var=name=renamed",
         f"-replace={RESOURCE}",
     ],
@@ -159,9 +157,11 @@ async def test_the_bypass_deletes_a_listed_node_pool(gke, old):
     assert gke.deleted_while_listed == nodes
 
 
-async def test_changes_that_take_no_node_keep_the_node_pool(gke, old):
+async def test_changes_in_place_keep_the_node_pool(gke, old):
     in_place = '-var=node_config={tags=["edge"], labels={team="shop"}, resource_labels={}}'
-    assert await gke.tofu("apply", in_place, '-var=upgrade_settings={strategy="BLUE_GREEN"}')
+    assert await gke.tofu(
+        "apply", in_place, '-var=upgrade_settings={strategy="BLUE_GREEN"}', "-var=kubernetes_version=1.34"
+    )
     assert list(gke.node_pools) == [old]
 
 

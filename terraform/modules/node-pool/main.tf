@@ -8,7 +8,10 @@ locals {
   # The provider changes these in place, and GKE then recreates or deletes nodes with no drain.
   # As part of the name they force a replacement instead. Labels, taints and tags reach running nodes.
   machines = [for field in ["machine_type", "image_type", "disk_size_gb", "disk_type"] : var.node_config[field]]
-  settings = sha1(jsonencode([local.resource_labels, var.kubernetes_version, var.node_locations]))
+
+  # Not the version or the zones: those often come from a data source, and a name that is unknown in the plan
+  # replaces the node pool even if nothing has changed.
+  settings = sha1(jsonencode(local.resource_labels))
 
   resource_labels = coalesce(var.node_config.resource_labels, {})
   named_for       = concat(local.machines, local.settings == terraform_data.first_settings.input ? [] : [local.settings])
@@ -106,8 +109,6 @@ resource "google_container_node_pool" "this" {
       # GKE reports a manual resize in this field, and a change to it would replace the node pool.
       initial_node_count,
       # Only a replacement sets these. Undoing someone else's change in place would take nodes with no drain.
-      version,
-      node_locations,
       node_config[0].machine_type,
       node_config[0].image_type,
       node_config[0].disk_size_gb,
@@ -152,18 +153,13 @@ resource "terraform_data" "gate" {
 locals {
   nodes = google_container_node_pool.this.node_config[0]
 
-  # GKE adds labels of its own, completes a short version, and spells an image type in capitals.
+  # GKE adds labels of its own, and spells an image type in capitals.
   differences = compact(concat(
     [
       for field in ["machine_type", "image_type", "disk_size_gb", "disk_type"] :
       lower(var.node_config[field]) == lower(local.nodes[field]) ? "" : field if var.node_config[field] != null
     ],
     [for key, value in local.resource_labels : try(local.nodes.resource_labels[key], null) == value ? "" : "resource_labels"],
-    [for zones in [var.node_locations] : zones == google_container_node_pool.this.node_locations ? "" : "node_locations" if zones != null],
-    [
-      for wanted in var.kubernetes_version[*] :
-      startswith(google_container_node_pool.this.version, wanted) ? "" : "kubernetes_version" if can(regex("^[0-9]", wanted))
-    ],
   ))
 }
 

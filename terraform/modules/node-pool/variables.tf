@@ -47,13 +47,13 @@ variable "autoscaling" {
 }
 
 variable "node_locations" {
-  description = "Zones of the nodes. Null means the cluster's. A change drains and replaces the node pool."
+  description = "Zones of the nodes. Null means the cluster's. GKE deletes the nodes of a zone that is taken out; for a drain, apply with -replace."
   type        = set(string)
   default     = null
 }
 
 variable "kubernetes_version" {
-  description = "Version of the nodes. Null means the control plane's. A change drains and replaces the node pool."
+  description = "Version of the nodes. Null means the control plane's. A change is an upgrade by GKE; for a drain, apply with -replace."
   type        = string
   default     = null
 }
