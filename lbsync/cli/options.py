@@ -18,7 +18,7 @@ from lbsync.cli.output import terminal
 from lbsync.core.ownership import Scope
 from lbsync.gce.budget import DEFAULT_MAX_IN_FLIGHT, DEFAULT_PER_MINUTE
 from lbsync.gce.transport import DEFAULT_ENDPOINT
-from lbsync.kube.credentials import SERVICE_ACCOUNT, ClusterSource
+from lbsync.kube.auth.credentials import SERVICE_ACCOUNT, ClusterSource
 from lbsync.telemetry import logs
 from lbsync.util.wording import uncut_lists
 

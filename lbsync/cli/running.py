@@ -25,7 +25,7 @@ from lbsync.gce.budget import Budget
 from lbsync.kube import http as kube_transport
 from lbsync.kube.audited import AuditedTransport
 from lbsync.kube.client import Kube
-from lbsync.kube.reviews import user_name
+from lbsync.kube.objects.reviews import user_name
 from lbsync.state.clients import Clients
 from lbsync.telemetry import audit
 from lbsync.util.wording import span

@@ -9,9 +9,9 @@ import structlog
 from lbsync.controllers.node_reconciler import NodePatch, NodePatches, reconcile_nodes
 from lbsync.core.membership import excluded
 from lbsync.core.model import Node, Version, VmState
-from lbsync.kube import marks
 from lbsync.kube.client import Json
-from lbsync.kube.node_patches import MayWrite
+from lbsync.kube.objects import marks
+from lbsync.kube.objects.node_patches import MayWrite
 from lbsync.state.cache import Cache
 from lbsync.state.snapshot import Snapshot
 from lbsync.sync.controller import Controller

@@ -14,8 +14,7 @@ from lbsync.core.model import GATE_TAINT, Members, Node, Taint, TargetPool, VmSt
 from lbsync.core.ownership import Scope
 from lbsync.core.plan import Verb
 from lbsync.kube.client import Json
-from lbsync.kube.node_patches import MayWrite
-from lbsync.kube.taints import with_taints
+from lbsync.kube.objects.node_patches import MayWrite, with_taints
 from lbsync.state.cache import Cache
 from lbsync.state.snapshot import Snapshot
 from lbsync.sync.controller import Controller

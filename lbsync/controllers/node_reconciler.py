@@ -9,7 +9,7 @@ import structlog
 
 from lbsync.core.model import Node
 from lbsync.kube.errors import KubeError
-from lbsync.kube.node_patches import AT_ONCE, Edit, MayWrite, edit_nodes, pinned
+from lbsync.kube.objects.node_patches import AT_ONCE, Edit, MayWrite, edit_nodes, pinned
 from lbsync.state.cache import Cache
 from lbsync.state.snapshot import Snapshot
 from lbsync.telemetry import audit

@@ -13,8 +13,8 @@ from lbsync.drain.context import DrainContext
 from lbsync.drain.runner import Runner
 from lbsync.drain.state import DrainOptions
 from lbsync.drain.waits import Cause
-from lbsync.kube import marks
-from lbsync.kube.node_patches import MayWrite
+from lbsync.kube.objects import marks
+from lbsync.kube.objects.node_patches import MayWrite
 from lbsync.state.snapshot import Snapshot
 from lbsync.state.work_queue import WorkQueue
 from lbsync.sync.controller import Controller

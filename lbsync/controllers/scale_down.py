@@ -6,9 +6,9 @@ from typing import NoReturn
 from lbsync.controllers.node_reconciler import NodePatch, NodePatches, reconcile_nodes
 from lbsync.core.model import NO_MEMBERS, Members, Node
 from lbsync.core.ownership import why_not_synced
-from lbsync.kube import marks
 from lbsync.kube.client import Json
-from lbsync.kube.node_patches import MayWrite
+from lbsync.kube.objects import marks
+from lbsync.kube.objects.node_patches import MayWrite
 from lbsync.state.snapshot import Snapshot
 from lbsync.sync.controller import Controller
 

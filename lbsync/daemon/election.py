@@ -7,8 +7,9 @@ from typing import NoReturn
 
 import structlog
 
-from lbsync.kube import errors, lease
+from lbsync.kube import errors
 from lbsync.kube.client import Json, Kube
+from lbsync.kube.objects import lease
 from lbsync.kube.resources import LEASES
 from lbsync.util import clock, tasks
 

@@ -22,8 +22,8 @@ from lbsync.daemon.election import Election, Term
 from lbsync.daemon.monitor import Monitor
 from lbsync.daemon.overdue_gates import OverdueGates
 from lbsync.daemon.reporter import Reporter
-from lbsync.kube import lease
-from lbsync.kube.events import EventRecorder
+from lbsync.kube.objects import lease
+from lbsync.kube.objects.events import EventRecorder
 from lbsync.state.cache import Cache
 from lbsync.state.clients import OUTAGES, Clients
 from lbsync.state.service_states import StateChange

@@ -9,7 +9,7 @@ from lbsync.core.gate import GateOutcome, seconds_left
 from lbsync.core.model import Node
 from lbsync.daemon.election import DURATION, Election
 from lbsync.kube import errors
-from lbsync.kube.node_patches import edit_nodes, pinned
+from lbsync.kube.objects.node_patches import edit_nodes, pinned
 from lbsync.state.cache import Cache
 from lbsync.telemetry import audit
 from lbsync.util import clock

@@ -4,9 +4,10 @@ import asyncio
 import contextlib
 
 from lbsync.daemon.election import WRITE_FOR
-from lbsync.kube import errors, lease
+from lbsync.kube import errors
 from lbsync.kube.client import Kube
-from lbsync.kube.lease import LeaseState
+from lbsync.kube.objects import lease
+from lbsync.kube.objects.lease import LeaseState
 
 _LOOK_EVERY = 0.25
 

@@ -11,7 +11,7 @@ from lbsync.core.ownership import Scope
 from lbsync.core.plan import Plan, Verb
 from lbsync.core.problem import Problem
 from lbsync.core.reachability import Reachability
-from lbsync.kube.events import EventRecorder, Occurrence
+from lbsync.kube.objects.events import EventRecorder, Occurrence
 from lbsync.state.snapshot import Snapshot
 from lbsync.status.findings import repair_command
 from lbsync.status.outages import describe_state

@@ -8,7 +8,7 @@ from lbsync.core.problem import Problem
 from lbsync.doctor import daemon
 from lbsync.doctor.model import Check, CheckStatus, Known, Setup
 from lbsync.gce.budget import Limits
-from lbsync.gce.shares import budget_for, ordinary_writes
+from lbsync.gce.ceilings import budget_for, ordinary_writes
 from lbsync.util.wording import count
 
 # One node replaced: a join and a departure.

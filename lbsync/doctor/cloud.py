@@ -11,7 +11,7 @@ from lbsync.gce import errors, permissions
 from lbsync.gce.budget import Waiter
 from lbsync.gce.compute import Compute
 from lbsync.gce.project import held_permissions
-from lbsync.kube.reviews import user_name
+from lbsync.kube.objects.reviews import user_name
 from lbsync.util.wording import count, summarize_names
 
 _GCLOUD_USER = '"user:$(gcloud config get-value account)"'

@@ -5,7 +5,7 @@ from collections.abc import AsyncIterator
 from lbsync.doctor.model import Check, CheckStatus, Known, Setup
 from lbsync.kube import errors
 from lbsync.kube.client import Kube
-from lbsync.kube.lease import LeaseState, find_leases
+from lbsync.kube.objects.lease import LeaseState, find_leases
 from lbsync.util.wording import clip, span, summarize_names
 
 _SELECTOR = "--selector=app.kubernetes.io/name=lbsync"

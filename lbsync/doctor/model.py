@@ -8,9 +8,9 @@ from dataclasses import dataclass
 from lbsync.core.model import Location, Service, TargetPool
 from lbsync.core.problem import Problem
 from lbsync.gce.api import Api
-from lbsync.kube.budgets import Budgets
 from lbsync.kube.client import Kube
-from lbsync.kube.pods import Pod
+from lbsync.kube.objects.budgets import Budgets
+from lbsync.kube.objects.pods import Pod
 from lbsync.state.cluster import Cluster
 from lbsync.state.snapshot import Snapshot
 

@@ -10,7 +10,7 @@ from lbsync.doctor.model import Check, CheckStatus, Known, Setup
 from lbsync.kube import errors
 from lbsync.kube.access_rules import RULES, AccessRule, Feature
 from lbsync.kube.client import Kube
-from lbsync.kube.reviews import may, user_name
+from lbsync.kube.objects.reviews import may, user_name
 from lbsync.util import tasks
 from lbsync.util.wording import summarize_names
 

@@ -9,9 +9,9 @@ from lbsync.core.ownership import target_pool_name
 from lbsync.core.problem import Problem
 from lbsync.doctor import daemon
 from lbsync.doctor.model import Check, CheckStatus, Known, Setup
-from lbsync.kube.budgets import Budgets, list_budgets
-from lbsync.kube.pods import Pod, list_pods
-from lbsync.kube.shutdown import PRE_STOP_SECONDS
+from lbsync.kube.objects.budgets import Budgets, list_budgets
+from lbsync.kube.objects.pods import Pod, list_pods
+from lbsync.kube.objects.shutdown import PRE_STOP_SECONDS
 from lbsync.util.wording import clip, count, summarize_names
 
 _PRE_STOP = "`lifecycle: {preStop: {sleep: {seconds: 30}}}`"

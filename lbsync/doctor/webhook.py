@@ -11,7 +11,7 @@ from lbsync.doctor.model import Check, CheckStatus, Known, Setup
 from lbsync.kube import errors, resources
 from lbsync.kube.access_rules import WEBHOOK_CONFIGURATION
 from lbsync.kube.client import Json, Kube
-from lbsync.kube.drain_webhooks import is_drain_webhook
+from lbsync.kube.objects.drain_webhooks import is_drain_webhook
 from lbsync.util.decoding import Shape
 from lbsync.util.wording import count, summarize_names
 

@@ -8,7 +8,7 @@ from lbsync.core.load_balancer import LoadBalancer, LoadBalancerKind
 from lbsync.core.membership import excluded
 from lbsync.core.model import NO_MEMBERS, Members, Node, VmRef
 from lbsync.drain.waits import Cause, Wait
-from lbsync.kube import marks
+from lbsync.kube.objects import marks
 from lbsync.state.backend_services import BackendServices, read_groups
 from lbsync.state.cache import Cache
 from lbsync.state.clients import OUTAGES

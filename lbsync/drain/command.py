@@ -25,8 +25,8 @@ from lbsync.drain.runner import Runner
 from lbsync.drain.selection import NodeSelector, Selection
 from lbsync.drain.state import DrainOptions
 from lbsync.drain.waits import Cause, Waiting
-from lbsync.kube import marks, reviews
-from lbsync.kube.node_patches import edit_nodes, pinned
+from lbsync.kube.objects import marks, reviews
+from lbsync.kube.objects.node_patches import edit_nodes, pinned
 from lbsync.state.cache import Cache, load_cache
 from lbsync.state.clients import OUTAGES, Clients
 from lbsync.state.snapshot import Snapshot

@@ -6,12 +6,12 @@ from collections.abc import Collection, Mapping
 import msgspec
 
 from lbsync.core.model import Node
-from lbsync.kube import marks
 from lbsync.kube.client import Kube
-from lbsync.kube.deployments import Deployment, list_deployments
-from lbsync.kube.placement import Host, node_labels
-from lbsync.kube.pods import Pod, Workload
-from lbsync.kube.volumes import VolumeClaim, list_claims
+from lbsync.kube.objects import marks
+from lbsync.kube.objects.deployments import Deployment, list_deployments
+from lbsync.kube.objects.placement import Host, node_labels
+from lbsync.kube.objects.pods import Pod, Workload
+from lbsync.kube.objects.volumes import VolumeClaim, list_claims
 from lbsync.util import clock, tasks
 
 _FRESH = 30.0

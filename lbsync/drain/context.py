@@ -13,9 +13,10 @@ from lbsync.drain.exclusion import ExclusionPlan, plan_exclusion
 from lbsync.drain.observer import DrainObserver
 from lbsync.drain.state import DrainOptions, DrainState
 from lbsync.drain.waits import Cause, Wait
-from lbsync.kube import errors, marks
-from lbsync.kube.events import EventRecorder, Occurrence
-from lbsync.kube.node_patches import Edit, MayWrite, always, edit_nodes, pinned
+from lbsync.kube import errors
+from lbsync.kube.objects import marks
+from lbsync.kube.objects.events import EventRecorder, Occurrence
+from lbsync.kube.objects.node_patches import Edit, MayWrite, always, edit_nodes, pinned
 from lbsync.sync.controller import Controller
 from lbsync.util import clock
 from lbsync.util.wording import summarize_names

@@ -9,8 +9,9 @@ import structlog
 from lbsync.core.model import Service
 from lbsync.core.plan import Step
 from lbsync.core.problem import Problem
-from lbsync.kube import errors, marks
-from lbsync.kube.lease import find_leases
+from lbsync.kube import errors
+from lbsync.kube.objects import marks
+from lbsync.kube.objects.lease import find_leases
 from lbsync.state.cache import Cache
 from lbsync.sync.controller import Controller
 from lbsync.util import clock

@@ -6,11 +6,12 @@ from dataclasses import dataclass
 from typing import Any
 
 from lbsync.drain.state import ServiceState, WorkloadState
-from lbsync.kube import errors, reviews
+from lbsync.kube import errors
 from lbsync.kube.client import Kube
-from lbsync.kube.deployments import Deployment
-from lbsync.kube.node_patches import MayWrite
-from lbsync.kube.pods import Pod, Workload
+from lbsync.kube.objects import reviews
+from lbsync.kube.objects.deployments import Deployment
+from lbsync.kube.objects.node_patches import MayWrite
+from lbsync.kube.objects.pods import Pod, Workload
 from lbsync.kube.resources import DEPLOYMENTS, PODS
 from lbsync.state.clients import Clients
 from lbsync.util import clock

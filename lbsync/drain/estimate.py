@@ -6,8 +6,8 @@ from dataclasses import dataclass
 
 from lbsync.core.model import HEALTH_INTERVAL
 from lbsync.drain.outlook import Outlook
-from lbsync.kube import marks
-from lbsync.kube.pods import Pod
+from lbsync.kube.objects import marks
+from lbsync.kube.objects.pods import Pod
 
 # What no read can tell: how long a Pod takes to be ready, and Compute to change a target pool.
 _POD_START, _OPERATION = 15.0, 9.0

@@ -10,8 +10,8 @@ from lbsync.core.model import Endpoint
 from lbsync.drain.state import DrainOptions, DrainState, ServiceState, WorkloadState
 from lbsync.drain.surge import is_surging, needs_surge, why_no_surge
 from lbsync.drain.waits import Cause, Wait
-from lbsync.kube import marks
-from lbsync.kube.pods import Pod, Workload
+from lbsync.kube.objects import marks
+from lbsync.kube.objects.pods import Pod, Workload
 
 
 @dataclass(slots=True)

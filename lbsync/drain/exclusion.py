@@ -7,7 +7,7 @@ from lbsync.core.model import Endpoint, Node
 from lbsync.drain.eviction import unschedulable
 from lbsync.drain.state import DrainOptions, DrainState, ServiceState
 from lbsync.drain.waits import Cause, Wait
-from lbsync.kube import marks
+from lbsync.kube.objects import marks
 
 
 @dataclass(slots=True)

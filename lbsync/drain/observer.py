@@ -16,8 +16,8 @@ from lbsync.drain.pods import Pods
 from lbsync.drain.replicas import MarkedReplicated, shows_several, unready_before
 from lbsync.drain.state import DrainOptions, DrainState, RivalNode, ServiceState, WorkloadState
 from lbsync.drain.waits import Cause, Wait
-from lbsync.kube import marks
-from lbsync.kube.pods import Pod, Workload
+from lbsync.kube.objects import marks
+from lbsync.kube.objects.pods import Pod, Workload
 from lbsync.state.snapshot import Snapshot
 from lbsync.status.drains import describe_drain, in_running_drains
 from lbsync.sync.controller import Controller

@@ -9,9 +9,9 @@ from lbsync.drain.eviction import other_pods, why_it_stays
 from lbsync.drain.state import DrainOptions, DrainState, ServiceState
 from lbsync.drain.surge import is_surging, needs_surge, why_no_surge
 from lbsync.drain.waits import Wait
-from lbsync.kube.budgets import Budgets
-from lbsync.kube.placement import Host
-from lbsync.kube.pods import Pod
+from lbsync.kube.objects.budgets import Budgets
+from lbsync.kube.objects.placement import Host
+from lbsync.kube.objects.pods import Pod
 from lbsync.state.snapshot import Snapshot
 
 

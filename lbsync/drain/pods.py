@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from lbsync.core.model import Endpoint, Service
 from lbsync.drain.state import ServiceState
 from lbsync.kube.client import Kube
-from lbsync.kube.pods import Pod, Workload, list_pods
+from lbsync.kube.objects.pods import Pod, Workload, list_pods
 from lbsync.util import clock, tasks
 
 _AT_ONCE = 16

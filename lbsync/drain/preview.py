@@ -9,10 +9,11 @@ from lbsync.drain.estimate import Estimate, estimate
 from lbsync.drain.observer import any_remains
 from lbsync.drain.outlook import Outlook
 from lbsync.drain.warnings import DrainWarning, foretell
-from lbsync.kube import errors, marks, reviews
-from lbsync.kube.budgets import Budgets, list_budgets
+from lbsync.kube import errors
 from lbsync.kube.client import Kube
-from lbsync.kube.pods import Pod
+from lbsync.kube.objects import marks, reviews
+from lbsync.kube.objects.budgets import Budgets, list_budgets
+from lbsync.kube.objects.pods import Pod
 from lbsync.kube.resources import DEPLOYMENTS
 from lbsync.util import tasks
 

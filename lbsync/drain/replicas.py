@@ -6,8 +6,8 @@ from collections.abc import Collection, Iterable, Mapping
 
 from lbsync.core.model import Node
 from lbsync.drain.state import DrainState
-from lbsync.kube import marks
-from lbsync.kube.pods import Pod, Workload
+from lbsync.kube.objects import marks
+from lbsync.kube.objects.pods import Pod, Workload
 
 
 def shows_several(workload: Workload, pods: Collection[Pod]) -> bool:

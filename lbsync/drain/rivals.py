@@ -5,7 +5,7 @@ from collections.abc import Collection
 from lbsync.core.model import Node
 from lbsync.core.problem import Problem
 from lbsync.drain.observer import any_remains, remaining
-from lbsync.kube import marks
+from lbsync.kube.objects import marks
 from lbsync.state.snapshot import Snapshot
 from lbsync.status.drains import describe_drain
 from lbsync.util import clock

@@ -9,7 +9,7 @@ from lbsync.drain import steps
 from lbsync.drain.context import DrainContext
 from lbsync.drain.waits import Cause, Wait, Waiting, summarize
 from lbsync.guard.clearance import Clearance, clearance
-from lbsync.kube import marks
+from lbsync.kube.objects import marks
 from lbsync.state.clients import OUTAGES
 from lbsync.util import clock, tasks
 

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 
 from lbsync.core.model import Node
 from lbsync.core.problem import Problem
-from lbsync.kube import marks
 from lbsync.kube.client import Kube
-from lbsync.kube.records import identify
+from lbsync.kube.objects import marks
+from lbsync.kube.objects.records import identify
 from lbsync.kube.resources import NODES
 from lbsync.util.wording import clip, did_you_mean, summarize_names
 

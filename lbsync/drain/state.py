@@ -7,9 +7,9 @@ from typing import Self
 
 from lbsync.core.model import Endpoint, Node, Service
 from lbsync.drain.waits import Cause
-from lbsync.kube.deployments import Deployment
-from lbsync.kube.pods import Pod, Workload
-from lbsync.kube.volumes import VolumeClaim
+from lbsync.kube.objects.deployments import Deployment
+from lbsync.kube.objects.pods import Pod, Workload
+from lbsync.kube.objects.volumes import VolumeClaim
 
 
 @dataclass(frozen=True, slots=True)

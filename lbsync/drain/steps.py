@@ -17,10 +17,10 @@ from lbsync.drain.eviction import plan_evictions
 from lbsync.drain.observer import any_remains
 from lbsync.drain.state import DrainState
 from lbsync.drain.waits import Cause, Wait
-from lbsync.kube import marks
 from lbsync.kube.client import Json
-from lbsync.kube.node_patches import Edit
-from lbsync.kube.pods import Pod
+from lbsync.kube.objects import marks
+from lbsync.kube.objects.node_patches import Edit
+from lbsync.kube.objects.pods import Pod
 from lbsync.util import clock, tasks
 from lbsync.util.shield import to_its_end
 from lbsync.util.wording import summarize_names

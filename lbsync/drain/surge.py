@@ -1,8 +1,8 @@
 """`--surge`: moving a workload's only ready Pod by restarting its rollout, so the new one starts first."""
 
 from lbsync.drain.state import DrainState
-from lbsync.kube import marks
-from lbsync.kube.pods import Pod
+from lbsync.kube.objects import marks
+from lbsync.kube.objects.pods import Pod
 
 
 def needs_surge(state: DrainState) -> set[Pod]:

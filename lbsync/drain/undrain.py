@@ -9,9 +9,9 @@ from lbsync.core.ownership import EVERY_POLICY
 from lbsync.core.plan import Plan
 from lbsync.core.problem import Problem
 from lbsync.drain.selection import NodeSelector, Selection
-from lbsync.kube import marks
-from lbsync.kube.events import EventRecorder, Occurrence
-from lbsync.kube.node_patches import Edit, edit_nodes
+from lbsync.kube.objects import marks
+from lbsync.kube.objects.events import EventRecorder, Occurrence
+from lbsync.kube.objects.node_patches import Edit, edit_nodes
 from lbsync.state.cache import load_cache
 from lbsync.state.clients import Clients
 from lbsync.state.snapshot import Snapshot

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
 from lbsync.core.model import EXCLUDE_LABEL
-from lbsync.kube.pods import SAFE_TO_EVICT
+from lbsync.kube.objects.pods import SAFE_TO_EVICT
 from lbsync.util.wording import clip, count, summarize_names
 
 _SHOWN = "If it lasts, see Compute's error in this wait, or run `lbsync status`."

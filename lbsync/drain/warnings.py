@@ -11,9 +11,9 @@ from lbsync.drain.surge import why_no_surge
 from lbsync.drain.waits import Cause, summarize
 from lbsync.guard.clearance import stranded_services
 from lbsync.guard.result import STRANDED_REMEDY, backend_services_of_others
-from lbsync.kube import marks
-from lbsync.kube.pods import Pod
-from lbsync.kube.shutdown import PRE_STOP_SECONDS
+from lbsync.kube.objects import marks
+from lbsync.kube.objects.pods import Pod
+from lbsync.kube.objects.shutdown import PRE_STOP_SECONDS
 from lbsync.util.wording import clip, count, summarize_names
 
 

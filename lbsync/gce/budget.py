@@ -13,7 +13,7 @@ from typing import NamedTuple
 from aiolimiter import AsyncLimiter
 
 from lbsync.core.plan import Priority
-from lbsync.gce.shares import Claim, Rank, ReadShares, Shares, WriteShares
+from lbsync.gce.ceilings import Ceilings, Claim, Rank, ReadCeilings, WriteCeilings
 from lbsync.util import clock
 
 WINDOW = 60.0
@@ -102,9 +102,9 @@ def _first(candidates: Collection[_Candidate]) -> _Candidate:
 class RateLimiter:
     """One of the two quotas. aiolimiter paces it, but starts full and would allow twice the limit."""
 
-    def __init__(self, shares: Shares, wall_time: Callable[[], float]) -> None:
-        self.limit = shares.limit
-        self._shares = shares
+    def __init__(self, ceilings: Ceilings, wall_time: Callable[[], float]) -> None:
+        self.limit = ceilings.limit
+        self._ceilings = ceilings
         self._usage: Counter[Claim] = Counter()
         self._wall_time = wall_time
         self._pace = AsyncLimiter(_BURST, _BURST_SECONDS)
@@ -192,8 +192,8 @@ class RateLimiter:
         for claim, place in self._heads():
             if not self._may_start(claim):
                 continue
-            overdue_at = place.since + self._shares.overdue_after
-            if rank := self._shares.rank(claim, place.since, self._usage, overdue=overdue_at <= now):
+            overdue_at = place.since + self._ceilings.overdue_after
+            if rank := self._ceilings.rank(claim, place.since, self._usage, overdue=overdue_at <= now):
                 ready.append(_Candidate(rank, place.arrival, place.since, claim))
             elif overdue_at > now:
                 alarms.append(overdue_at - now)
@@ -217,8 +217,8 @@ class RateLimiter:
 class WriteRateLimiter(RateLimiter):
     """A token comes with one of the slots for unfinished operations. The job keeps that until `release`."""
 
-    def __init__(self, shares: Shares, wall_time: Callable[[], float], max_in_flight: int) -> None:
-        super().__init__(shares, wall_time)
+    def __init__(self, ceilings: Ceilings, wall_time: Callable[[], float], max_in_flight: int) -> None:
+        super().__init__(ceilings, wall_time)
         self.in_flight = 0
         self.cap = self._max_in_flight = max_in_flight
         self._finished_at_cap = 0
@@ -284,8 +284,8 @@ class Budget:
         wall_time: Callable[[], float] = time.time,
     ) -> None:
         self.writes = WriteRateLimiter(
-            WriteShares(writes_per_minute, reads_per_minute), wall_time, max_in_flight
+            WriteCeilings(writes_per_minute, reads_per_minute), wall_time, max_in_flight
         )
-        self.reads = RateLimiter(ReadShares(reads_per_minute), wall_time)
+        self.reads = RateLimiter(ReadCeilings(reads_per_minute), wall_time)
         self.limits = Limits(writes_per_minute, reads_per_minute)
         self.wall_time = wall_time

@@ -7,7 +7,7 @@ from lbsync.core.load_balancer import LoadBalancer, Reference, count_by_kind, re
 from lbsync.core.model import NO_MEMBERS, Members, Node, Service, VmState
 from lbsync.core.ownership import Ownership
 from lbsync.core.problem import Problem
-from lbsync.kube import marks
+from lbsync.kube.objects import marks
 from lbsync.state.malformed import unresolved_gaps
 from lbsync.state.snapshot import Snapshot
 from lbsync.util.wording import count, summarize_names

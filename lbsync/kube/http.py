@@ -11,7 +11,7 @@ from multidict import CIMultiDict
 from yarl import URL
 
 from lbsync import __version__
-from lbsync.kube.credentials import ClusterSource, KubeCredential, KubeCredentials
+from lbsync.kube.auth.credentials import ClusterSource, KubeCredential, KubeCredentials
 from lbsync.kube.transport import KubeTransport
 from lbsync.net.failures import explain
 from lbsync.net.proxy import Proxy, proxy_for

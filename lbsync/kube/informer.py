@@ -10,7 +10,7 @@ import structlog
 from lbsync.kube import errors
 from lbsync.kube.client import Kube
 from lbsync.kube.framing import WatchEvent
-from lbsync.kube.records import Kind, identify
+from lbsync.kube.objects.records import Kind, identify
 from lbsync.util import clock, tasks
 from lbsync.util.backoff import Backoff
 from lbsync.util.wording import summarize_names

@@ -5,9 +5,10 @@ from typing import Any
 
 from lbsync.core.model import Endpoint, EndpointSlice, Node, Service
 from lbsync.core.ownership import target_pool_name
-from lbsync.kube import records, resources
+from lbsync.kube import resources
 from lbsync.kube.client import Kube
 from lbsync.kube.informer import Informer
+from lbsync.kube.objects import records
 from lbsync.state import malformed
 from lbsync.util import clock
 

@@ -10,7 +10,7 @@ import structlog
 from lbsync.core.hidden_vms import Heartbeat
 from lbsync.core.model import Node
 from lbsync.kube import errors
-from lbsync.kube.lease import LeaseState, node_leases
+from lbsync.kube.objects.lease import LeaseState, node_leases
 from lbsync.state.clients import Clients
 from lbsync.util import clock, tasks
 

@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterable, Iterator
 
 from lbsync.core.load_balancer import references
 from lbsync.core.model import Node
-from lbsync.kube import marks
+from lbsync.kube.objects import marks
 from lbsync.state.snapshot import Snapshot
 from lbsync.status.findings import Finding
 from lbsync.util.wording import clip, count, span, summarize_names

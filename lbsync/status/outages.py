@@ -10,7 +10,7 @@ from lbsync.core.membership import Action, Verdict
 from lbsync.core.model import EXCLUDE_LABEL, IGNORE_ANNOTATION, Members, Node, Service
 from lbsync.core.ownership import EVERY_POLICY, Scope
 from lbsync.core.reachability import Reachability
-from lbsync.kube import marks
+from lbsync.kube.objects import marks
 from lbsync.state.snapshot import Snapshot
 from lbsync.status.findings import Finding, Severity, repair_command
 from lbsync.util.wording import count, summarize_names

@@ -11,7 +11,7 @@ from lbsync.core.plan import Plan
 from lbsync.core.problem import Problem
 from lbsync.gce.balancers import health_check_ports
 from lbsync.gce.compute import Compute
-from lbsync.kube.lease import LeaseState, find_leases
+from lbsync.kube.objects.lease import LeaseState, find_leases
 from lbsync.state.clients import Clients
 from lbsync.state.every_kind import read_every_kind
 from lbsync.state.snapshot import Snapshot

@@ -13,8 +13,9 @@ from lbsync.guard.check import GuardOptions, examine
 from lbsync.guard.objects import ALLOW_DELETE, Declared
 from lbsync.guard.result import GuardResult, GuardVerdict
 from lbsync.guard.target import Target
-from lbsync.kube import errors, marks
+from lbsync.kube import errors
 from lbsync.kube.client import Json, Kube
+from lbsync.kube.objects import marks
 from lbsync.kube.resources import Resource
 from lbsync.state.clients import Clients
 from lbsync.util import clock

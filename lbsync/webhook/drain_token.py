@@ -6,8 +6,9 @@ from typing import NoReturn
 
 import structlog
 
-from lbsync.kube import drain_webhooks, errors
+from lbsync.kube import errors
 from lbsync.kube.client import Json, Kube
+from lbsync.kube.objects import drain_webhooks
 from lbsync.kube.resources import WEBHOOK_CONFIGURATIONS
 from lbsync.webhook.polling import poll
 

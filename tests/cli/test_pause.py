@@ -1,7 +1,7 @@
 import asyncio
 import time
 
-from lbsync.kube import lease
+from lbsync.kube.objects import lease
 from lbsync.util import tasks
 from lbsync_fakes.served import served
 from lbsync_fakes.world import World

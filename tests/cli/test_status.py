@@ -3,7 +3,7 @@ import time
 import pytest
 
 from lbsync.core.model import GATE_TAINT
-from lbsync.kube import lease
+from lbsync.kube.objects import lease
 from lbsync_fakes import scenarios
 from tests.support.inprocess import run_against
 from tests.sync.worlds import small

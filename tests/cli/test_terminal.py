@@ -57,7 +57,7 @@ def test_nothing_prints_but_through_the_terminal_module():
 
     # Two print shell code of lbsync's own, and one passes a credential plugin's prompts on.
     assert printing <= {
-        "kube/plugin.py",
+        "kube/auth/plugin.py",
         "cli/output/terminal.py",
         "cli/commands/completion.py",
         "cli/commands/demo.py",

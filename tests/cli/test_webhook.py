@@ -5,7 +5,7 @@ import ssl
 
 import pytest
 
-from lbsync.kube.drain_webhooks import registered_token
+from lbsync.kube.objects.drain_webhooks import registered_token
 from lbsync_fakes.served import served
 from tests.guard.worlds import drained, swapping
 from tests.support.inprocess import invoke, run_against

@@ -7,7 +7,7 @@ import pytest
 from lbsync.core.model import EXCLUDE_LABEL, GATE_TAINT
 from lbsync.core.plan import Verb
 from lbsync.gce.errors import ComputeDenied
-from lbsync.kube import lease
+from lbsync.kube.objects import lease
 from lbsync_fakes.heartbeats import heartbeats
 from lbsync_fakes.virtual import wall_time
 from tests.daemon.replicas import Replica, holder, in_sync, now, replica, small_world

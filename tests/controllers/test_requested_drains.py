@@ -6,7 +6,7 @@ from structlog.testing import capture_logs
 
 from lbsync.core.ownership import Scope
 from lbsync.drain.undrain import undrain
-from lbsync.kube import lease, marks
+from lbsync.kube.objects import lease, marks
 from lbsync_fakes.virtual import wall_time
 from tests.daemon.replicas import Replica, replica, settles
 from tests.drain.drains import (

@@ -3,7 +3,7 @@
 import asyncio
 
 from lbsync.core.model import IGNORE_ANNOTATION
-from lbsync.kube.marks import DELAY_DELETION
+from lbsync.kube.objects.marks import DELAY_DELETION
 from tests.daemon.replicas import replica
 from tests.drain.drains import WEB, annotations, two_node_pools
 from tests.support.command import eventually

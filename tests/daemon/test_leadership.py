@@ -4,7 +4,7 @@ import itertools
 import pytest
 
 from lbsync.daemon.election import Term
-from lbsync.kube import lease
+from lbsync.kube.objects import lease
 from lbsync_fakes.compute import Unknowns
 from tests.daemon.replicas import Replica, holder, in_sync, now, removed, replica, settles, small_world
 from tests.support.command import eventually

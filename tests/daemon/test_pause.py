@@ -4,7 +4,7 @@ import pytest
 
 from lbsync.daemon.election import WRITE_FOR
 from lbsync.daemon.pause import until_halted
-from lbsync.kube import lease
+from lbsync.kube.objects import lease
 from tests.daemon.replicas import now, replica, small_world
 from tests.support.transports import clients_for
 from tests.support.virtual import on_virtual_time

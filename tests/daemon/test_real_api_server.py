@@ -12,11 +12,12 @@ from lbsync.core.model import Service
 from lbsync.daemon.manager import Manager, ManagerOptions
 from lbsync.gce.api import Api
 from lbsync.gce.budget import Budget
-from lbsync.kube import access_rules, http, lease
+from lbsync.kube import access_rules, http
 from lbsync.kube.access_rules import Feature
+from lbsync.kube.auth.credentials import ClusterSource
 from lbsync.kube.client import Kube
-from lbsync.kube.credentials import ClusterSource
-from lbsync.kube.events import EventRecorder, Occurrence
+from lbsync.kube.objects import lease
+from lbsync.kube.objects.events import EventRecorder, Occurrence
 from lbsync.state.clients import Clients
 from lbsync.util import tasks
 from lbsync_fakes.compute import Compute
@@ -107,7 +108,7 @@ async def test_with_only_its_own_rbac_rules_it_leads_repairs_reports_pauses_and_
 
 
 async def test_the_server_takes_a_merged_event_of_the_largest_size(apiserver, monkeypatch):
-    monkeypatch.setattr("lbsync.kube.events._WARNING_REST", 0)
+    monkeypatch.setattr("lbsync.kube.objects.events._WARNING_REST", 0)
     client = apiserver.client()
     service = Service(f"default/{'w' * 63}", "some-uid")
 

@@ -7,8 +7,8 @@ import sys
 
 import pytest
 
-from lbsync.kube import marks
-from lbsync.kube.drain_webhooks import registered_token
+from lbsync.kube.objects import marks
+from lbsync.kube.objects.drain_webhooks import registered_token
 from tests.cli.test_webhook import save
 from tests.deploy import chart
 from tests.deploy.chart import NAMESPACE

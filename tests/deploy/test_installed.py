@@ -7,7 +7,7 @@ import pytest
 
 from deploy.generate import DEPLOY
 from lbsync.core.model import EXCLUDE_LABEL
-from lbsync.kube.marks import DELAY_DELETION
+from lbsync.kube.objects.marks import DELAY_DELETION
 from lbsync_fakes.kubernetes import manifests
 from tests.deploy import chart, monitoring
 from tests.deploy.chart import EVERYTHING, NAMESPACE

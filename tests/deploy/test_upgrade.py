@@ -6,7 +6,7 @@ import pytest
 
 from deploy.generate import CHART
 from lbsync.core.model import GATE_TAINT
-from lbsync.kube.drain_webhooks import registered_token
+from lbsync.kube.objects.drain_webhooks import registered_token
 from tests.deploy import chart
 from tests.deploy.chart import NAMESPACE
 from tests.deploy.test_installed import DELETE_BLUE, LISTED, comes_to_say, declare_blue, release, server

@@ -9,7 +9,7 @@ from cryptography.hazmat.primitives.asymmetric import ec
 
 from lbsync.doctor.examination import Examination
 from lbsync.doctor.model import Setup
-from lbsync.kube.lease import micro_time, with_features
+from lbsync.kube.objects.lease import micro_time, with_features
 from lbsync_fakes.kubernetes import manifests
 from lbsync_fakes.virtual import wall_time
 from lbsync_fakes.world import World

@@ -4,7 +4,7 @@ import pytest
 
 from lbsync.doctor.model import CheckStatus
 from lbsync.gce.budget import Limits
-from lbsync.kube import lease
+from lbsync.kube.objects import lease
 from tests.doctor.patient import examine, healthy, publish
 from tests.support.transports import clients_for
 from tests.support.virtual import on_virtual_time

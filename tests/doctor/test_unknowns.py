@@ -4,8 +4,8 @@ import pytest
 
 from lbsync.doctor.examination import Examination
 from lbsync.doctor.model import CheckStatus
-from lbsync.kube import lease
-from lbsync.kube.shutdown import PRE_STOP_SECONDS
+from lbsync.kube.objects import lease
+from lbsync.kube.objects.shutdown import PRE_STOP_SECONDS
 from lbsync_fakes.kubernetes import manifests
 from tests.doctor.patient import add_lease, examination_of, examine, having, healthy, publish
 from tests.support.virtual import on_virtual_time

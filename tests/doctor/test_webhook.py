@@ -1,7 +1,7 @@
 import pytest
 
 from lbsync.doctor.model import CheckStatus
-from lbsync.kube.drain_webhooks import new_token, with_drain_webhooks
+from lbsync.kube.objects.drain_webhooks import new_token, with_drain_webhooks
 from tests.doctor.patient import HOST, add_webhook, encoded, examine, having, healthy, issue
 from tests.support.virtual import on_virtual_time
 

@@ -10,8 +10,8 @@ from lbsync.core.problem import Problem
 from lbsync.drain.command import Outcome
 from lbsync.drain.undrain import undrain
 from lbsync.gce import permissions
-from lbsync.kube import marks
-from lbsync.kube.node_patches import edit_nodes
+from lbsync.kube.objects import marks
+from lbsync.kube.objects.node_patches import edit_nodes
 from lbsync_fakes.backend_rules import KINDS
 from lbsync_fakes.backend_traffic import BackendTraffic
 from lbsync_fakes.compute import BackendUnknowns, GroupKey

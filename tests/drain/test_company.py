@@ -9,8 +9,8 @@ from lbsync.core.ownership import EVERY_POLICY, Scope
 from lbsync.drain.command import Outcome
 from lbsync.drain.selection import Selection
 from lbsync.drain.undrain import undrain
-from lbsync.kube import lease, marks
-from lbsync.kube.node_patches import edit_nodes
+from lbsync.kube.objects import lease, marks
+from lbsync.kube.objects.node_patches import edit_nodes
 from lbsync.state.cache import read_snapshot
 from lbsync.status.drains import drains
 from lbsync_fakes.virtual import wall_time

@@ -10,8 +10,8 @@ from lbsync.drain.undrain import undrain
 from lbsync.guard import check as guard
 from lbsync.guard.result import GuardVerdict
 from lbsync.guard.target import Target
-from lbsync.kube import marks
-from lbsync.kube.pods import SAFE_TO_EVICT, SAFE_VOLUMES
+from lbsync.kube.objects import marks
+from lbsync.kube.objects.pods import SAFE_TO_EVICT, SAFE_VOLUMES
 from tests.daemon.replicas import replica
 from tests.drain.drains import (
     BLUE,

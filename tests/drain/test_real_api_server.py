@@ -10,11 +10,12 @@ from lbsync.core.model import EXCLUDE_LABEL
 from lbsync.drain.undrain import undrain
 from lbsync.gce.api import Api
 from lbsync.gce.budget import Budget
-from lbsync.kube import access_rules, http, marks
+from lbsync.kube import access_rules, http
 from lbsync.kube.access_rules import Feature
+from lbsync.kube.auth.credentials import ClusterSource
 from lbsync.kube.client import Kube
-from lbsync.kube.credentials import ClusterSource
-from lbsync.kube.node_patches import edit_nodes
+from lbsync.kube.objects import marks
+from lbsync.kube.objects.node_patches import edit_nodes
 from lbsync.state.clients import Clients
 from lbsync.util import tasks
 from lbsync_fakes.compute import Compute

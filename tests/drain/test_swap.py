@@ -8,7 +8,7 @@ from types import SimpleNamespace
 import pytest
 
 from lbsync.drain.selection import Selection
-from lbsync.kube import marks
+from lbsync.kube.objects import marks
 from lbsync_fakes import scenarios
 from lbsync_fakes.compute import Unknowns
 from lbsync_fakes.stock import Stock

@@ -8,7 +8,7 @@ import pytest
 from lbsync.core.model import NODE_POOL_LABEL
 from lbsync.core.problem import Problem
 from lbsync.drain.waits import Cause
-from lbsync.kube.pods import SAFE_TO_EVICT
+from lbsync.kube.objects.pods import SAFE_TO_EVICT
 from lbsync_fakes.kubernetes import manifests
 from tests.drain.drains import (
     WEB,

@@ -14,8 +14,8 @@ from lbsync.core.problem import Problem
 from lbsync.gce.groups import parse_group
 from lbsync.guard import objects
 from lbsync.guard.terraform import parse_plan
-from lbsync.kube import records
 from lbsync.kube.framing import BrokenStream, Framer
+from lbsync.kube.objects import records
 from lbsync.webhook.review import Answer, Decision, parse_review, render_review
 from tests.fuzz import seeds
 

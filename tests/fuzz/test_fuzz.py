@@ -6,7 +6,7 @@ import sys
 
 import pytest
 
-from lbsync.kube import records
+from lbsync.kube.objects import records
 from tests.fuzz.__main__ import ROOT
 from tests.fuzz.mutation import mutate
 from tests.fuzz.targets import TARGETS

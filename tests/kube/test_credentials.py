@@ -12,8 +12,9 @@ from pathlib import Path
 import pytest
 
 from lbsync.core.problem import Problem
-from lbsync.kube import credentials, http, plugin
-from lbsync.kube.credentials import ClusterSource
+from lbsync.kube import http
+from lbsync.kube.auth import credentials, plugin
+from lbsync.kube.auth.credentials import ClusterSource
 from lbsync_fakes.front import serve
 from lbsync_fakes.served import served, write_kubeconfig
 from lbsync_fakes.wire import Response

@@ -2,7 +2,7 @@ import asyncio
 import contextlib
 
 from lbsync.core.model import Service
-from lbsync.kube.events import EventRecorder, Occurrence
+from lbsync.kube.objects.events import EventRecorder, Occurrence
 from lbsync.util import tasks
 from lbsync_fakes.world import World
 from tests.support.transports import clients_for

@@ -4,8 +4,9 @@ import itertools
 
 import pytest
 
-from lbsync.kube import errors, records
+from lbsync.kube import errors
 from lbsync.kube.informer import Informer
+from lbsync.kube.objects import records
 from lbsync.util import tasks
 from tests.daemon.replicas import now, small_world
 from tests.support.command import eventually

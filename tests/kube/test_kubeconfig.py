@@ -5,8 +5,8 @@ import pytest
 import yaml
 
 from lbsync.core.problem import Problem
-from lbsync.kube.entries import ClusterEntry, UserEntry
-from lbsync.kube.kubeconfig import select
+from lbsync.kube.auth.entries import ClusterEntry, UserEntry
+from lbsync.kube.auth.kubeconfig import select
 
 PLUGIN = {"command": "bin/plugin", "apiVersion": "client.authentication.k8s.io/v1", "args": None, "env": None}
 

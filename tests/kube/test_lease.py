@@ -1,7 +1,7 @@
 import pytest
 
 from lbsync.core.problem import Problem
-from lbsync.kube import lease
+from lbsync.kube.objects import lease
 from lbsync_fakes.world import World
 from tests.support.transports import clients_for
 from tests.support.virtual import on_virtual_time

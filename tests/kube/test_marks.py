@@ -2,8 +2,8 @@
 
 import pytest
 
-from lbsync.kube import marks
-from lbsync.kube.node_patches import edit_nodes
+from lbsync.kube.objects import marks
+from lbsync.kube.objects.node_patches import edit_nodes
 from tests.drain.drains import WEB, annotations, drained, draining, is_drained, two_node_pools
 from tests.support.transports import clients_for
 from tests.support.virtual import on_virtual_time

@@ -9,9 +9,9 @@ import pytest
 from aiohttp import web
 
 from lbsync.kube import errors
-from lbsync.kube.credentials import KubeCredentials
-from lbsync.kube.entries import AuthProviderEntry, ClusterEntry, UserEntry
-from lbsync.kube.oidc import OidcTokens
+from lbsync.kube.auth.credentials import KubeCredentials
+from lbsync.kube.auth.entries import AuthProviderEntry, ClusterEntry, UserEntry
+from lbsync.kube.auth.oidc import OidcTokens
 from tests.support.authority import Authority
 
 
@@ -97,7 +97,7 @@ async def test_a_token_is_renewed_only_once_it_expires_and_with_the_latest_refre
 
 
 async def test_an_issuer_on_plain_http_is_refused(issuer, monkeypatch):
-    monkeypatch.setattr("lbsync.kube.oidc.is_loopback", lambda url: False)
+    monkeypatch.setattr("lbsync.kube.auth.oidc.is_loopback", lambda url: False)
     async with issuer.serving() as config:
         config["idp-issuer-url"] = issuer.url.replace("https", "http")
         with pytest.raises(errors.Unauthorized, match="not an https:// URL"):

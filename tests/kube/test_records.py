@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from lbsync.kube import records
+from lbsync.kube.objects import records
 
 RBS = {"cloud.google.com/l4-rbs": "enabled"}
 

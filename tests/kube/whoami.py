@@ -12,8 +12,8 @@ from unittest import mock
 
 from lbsync.core.problem import Problem
 from lbsync.kube import http
+from lbsync.kube.auth.credentials import ClusterSource
 from lbsync.kube.client import Kube
-from lbsync.kube.credentials import ClusterSource
 from lbsync.telemetry import logs
 
 REVIEWS = "/apis/authentication.k8s.io/v1/selfsubjectreviews"

@@ -12,7 +12,7 @@ from lbsync.drain.state import DrainOptions
 from lbsync.guard.check import check
 from lbsync.guard.result import GuardVerdict
 from lbsync.guard.target import Target
-from lbsync.kube import marks
+from lbsync.kube.objects import marks
 from lbsync.state.cache import load_cache
 from lbsync.status.repair_report import report_repair
 from lbsync.status.report import read_status

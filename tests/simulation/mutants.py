@@ -19,8 +19,8 @@ from lbsync.daemon.election import Election, Term
 from lbsync.gce import budget, errors
 from lbsync.gce.api import Api
 from lbsync.guard import check, clearance
-from lbsync.kube import marks
 from lbsync.kube.informer import Informer
+from lbsync.kube.objects import marks
 from lbsync.state import backend_services
 from lbsync.state.cache import Cache
 from lbsync.state.cluster import Cluster

@@ -7,7 +7,7 @@ import json
 from lbsync.core.model import EXCLUDE_LABEL
 from lbsync.kube.audited import AuditedTransport
 from lbsync.kube.client import Kube
-from lbsync.kube.node_patches import edit_nodes
+from lbsync.kube.objects.node_patches import edit_nodes
 from lbsync.telemetry import audit
 from lbsync_fakes.virtual import wall_time
 from tests.daemon.replicas import replica, small_world

@@ -2,7 +2,7 @@ import asyncio
 
 import pytest
 
-from lbsync.kube import marks
+from lbsync.kube.objects import marks
 from lbsync.util import clock
 from lbsync.webhook.review import Decision
 from tests.guard.worlds import drain, drained, neighbours_group, swapping

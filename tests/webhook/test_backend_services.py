@@ -5,7 +5,7 @@ import asyncio
 import pytest
 
 from lbsync.core.model import EXCLUDE_LABEL
-from lbsync.kube import marks
+from lbsync.kube.objects import marks
 from lbsync.webhook.group_reads import KEPT_FOR_RETRY
 from lbsync.webhook.review import Decision
 from tests.guard.mixed import TARGET_POOL_ROLE, excluded, many_negs, methods, mixed

@@ -1,8 +1,8 @@
 import pytest
 
 from lbsync.core.problem import Problem
-from lbsync.kube import marks
-from lbsync.kube.drain_webhooks import registered_token
+from lbsync.kube.objects import marks
+from lbsync.kube.objects.drain_webhooks import registered_token
 from lbsync.util import tasks
 from lbsync.webhook import server
 from lbsync.webhook.drain_token import DrainToken

@@ -10,9 +10,10 @@ import pytest
 from prometheus_client import CollectorRegistry
 
 from lbsync.core.model import EXCLUDE_LABEL
-from lbsync.kube import http, marks
+from lbsync.kube import http
+from lbsync.kube.auth.credentials import ClusterSource
 from lbsync.kube.client import Kube
-from lbsync.kube.credentials import ClusterSource
+from lbsync.kube.objects import marks
 from lbsync.util import tasks
 from lbsync.webhook.admission import Admission, AdmissionOptions
 from lbsync.webhook.certificates.rotation import Schedule

@@ -9,7 +9,7 @@ from lbsync.cli.options import Settings, shared_options
 from lbsync.cli.output import terminal
 from lbsync.cli.running import finish, open_kube, within_timeout
 from lbsync.daemon.pause import until_halted
-from lbsync.kube import lease
+from lbsync.kube.objects import lease
 
 
 @click.command()

@@ -18,7 +18,7 @@ from lbsync.drain.state import DrainOptions
 from lbsync.drain.undrain import Undrain, UndrainResult
 from lbsync.drain.waits import Cause
 from lbsync.guard.result import STRANDED_REMEDY, backend_services_of_others, describe_stranded, orphans_in_use
-from lbsync.kube import marks
+from lbsync.kube.objects import marks
 from lbsync.status.findings import target_pools
 from lbsync.sync.listener import Listener, Write
 from lbsync.util import clock

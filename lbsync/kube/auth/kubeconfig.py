@@ -11,7 +11,7 @@ import structlog
 import yaml
 
 from lbsync.core.problem import Problem
-from lbsync.kube.entries import ClusterEntry, ExecEntry, UserEntry
+from lbsync.kube.auth.entries import ClusterEntry, ExecEntry, UserEntry
 from lbsync.util.text import decode_text
 from lbsync.util.wording import clip, did_you_mean, summarize_names
 

@@ -10,9 +10,8 @@ from typing import NamedTuple
 
 from lbsync.core.model import EXCLUDE_LABEL, Node, Taint
 from lbsync.kube.client import Json, Kube
-from lbsync.kube.lease import timestamp
-from lbsync.kube.node_patches import Edit, edit_nodes
-from lbsync.kube.taints import taints_after, with_taints
+from lbsync.kube.objects.lease import timestamp
+from lbsync.kube.objects.node_patches import Edit, edit_nodes, taints_after, with_taints
 
 OUR_VALUE = "lbsync"
 """Of the exclude label."""

@@ -12,7 +12,7 @@ import aiohttp
 import msgspec
 
 from lbsync.kube import errors
-from lbsync.kube.kubeconfig import GET_CREDENTIALS
+from lbsync.kube.auth.kubeconfig import GET_CREDENTIALS
 from lbsync.net.failures import explain
 from lbsync.net.proxy import is_loopback, proxy_for
 from lbsync.net.sessions import FAILURES, new_session

@@ -11,7 +11,7 @@ import structlog
 from lbsync.core.model import Node, Service
 from lbsync.kube import errors
 from lbsync.kube.client import Json, Kube
-from lbsync.kube.lease import timestamp
+from lbsync.kube.objects.lease import timestamp
 from lbsync.kube.resources import EVENTS
 from lbsync.util import clock, tasks
 from lbsync.util.wording import clip

@@ -1,13 +1,14 @@
 """Changing Nodes. Every patch is worked out from the Node as it is now, and fails if that has changed."""
 
 import asyncio
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 
 import msgspec
 
-from lbsync.core.model import Node
-from lbsync.kube import errors, records
+from lbsync.core.model import Node, Taint
+from lbsync.kube import errors
 from lbsync.kube.client import Json, Kube
+from lbsync.kube.objects import records
 from lbsync.kube.resources import NODES
 from lbsync.util import tasks
 from lbsync.util.backoff import Backoff
@@ -20,6 +21,7 @@ AT_ONCE = 32
 _ATTEMPTS = 6
 _RETRY = Backoff(0.1, 1.6, jitter=1)
 _DEADLINE = 10.0
+_TAINT_FIELDS = ("key", "effect", "value", "timeAdded")
 
 
 def always() -> bool:
@@ -29,6 +31,21 @@ def always() -> bool:
 def pinned(seen: Node, edit: Edit) -> Edit:
     """What was decided for one Node does not hold for another that has since taken its name."""
     return lambda node: edit(node) if node.uid == seen.uid else None
+
+
+def with_taints(taints: Iterable[Taint]) -> Json:
+    """The merge patch that replaces the whole list. Send it by `edit_nodes`, or others' can be lost."""
+    listed = [
+        {name: value for name, value in zip(_TAINT_FIELDS, taint, strict=True) if value} for taint in taints
+    ]
+    return {"spec": {"taints": listed or None}}
+
+
+def taints_after(node: Node, patch: Json) -> tuple[Taint, ...]:
+    """Those that the Node has once this merge patch is made."""
+    if "taints" not in (spec := patch.get("spec", {})):
+        return node.taints
+    return tuple(Taint(*(each.get(name, "") for name in _TAINT_FIELDS)) for each in spec["taints"] or ())
 
 
 async def edit_nodes(

@@ -8,9 +8,9 @@ import msgspec
 from lbsync.core.model import AUTOSCALER_TAINT, Taint
 from lbsync.kube.client import Kube
 from lbsync.kube.listing import ObjectName, list_as
-from lbsync.kube.marks import FLIP_TAINT
+from lbsync.kube.objects.marks import FLIP_TAINT
+from lbsync.kube.objects.selectors import LabelSelector, NodeSelectorTerms
 from lbsync.kube.resources import NODES
-from lbsync.kube.selectors import LabelSelector, NodeSelectorTerms
 from lbsync.util.decoding import Shape
 
 CORDON = Taint("node.kubernetes.io/unschedulable", "NoSchedule")

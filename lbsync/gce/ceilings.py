@@ -26,7 +26,7 @@ Usage = Mapping[Claim, int]
 """The calls of the last 60 seconds."""
 
 
-class Shares(Protocol):
+class Ceilings(Protocol):
     """The rules of one budget."""
 
     limit: int
@@ -39,7 +39,7 @@ class Shares(Protocol):
 
 def ordinary_writes(writes_per_minute: int, reads_per_minute: int) -> int:
     """How many writes a minute may go to work that is not urgent."""
-    return WriteShares(writes_per_minute, reads_per_minute).ceiling(Priority.ADD, overdue=False)
+    return WriteCeilings(writes_per_minute, reads_per_minute).ceiling(Priority.ADD, overdue=False)
 
 
 def budget_for(ordinary: int) -> int:
@@ -47,7 +47,7 @@ def budget_for(ordinary: int) -> int:
     return math.ceil(ordinary * 3 / 2)
 
 
-class WriteShares:
+class WriteCeilings:
     """The less a write helps clients, the earlier it stops, so that budget is left for those that do."""
 
     overdue_after = 70.0
@@ -86,7 +86,7 @@ class WriteShares:
         return had < max(1, self.limit // 12)
 
 
-class ReadShares:
+class ReadCeilings:
     """Keeps some reads for urgent work, and lets neither waits nor other reads take the last of them."""
 
     overdue_after = 30.0

@@ -14,11 +14,12 @@ import msgspec
 import structlog
 
 from lbsync.core.problem import Problem
-from lbsync.kube import errors, kubeconfig
-from lbsync.kube.entries import AuthProviderEntry, ClusterEntry, UserEntry
-from lbsync.kube.kubeconfig import GET_CREDENTIALS
-from lbsync.kube.oidc import OidcTokens
-from lbsync.kube.plugin import plugin_name, run_plugin
+from lbsync.kube import errors
+from lbsync.kube.auth import kubeconfig
+from lbsync.kube.auth.entries import AuthProviderEntry, ClusterEntry, UserEntry
+from lbsync.kube.auth.kubeconfig import GET_CREDENTIALS
+from lbsync.kube.auth.oidc import OidcTokens
+from lbsync.kube.auth.plugin import plugin_name, run_plugin
 from lbsync.net.proxy import is_loopback
 from lbsync.net.renewal import Renewer
 from lbsync.net.tls import client_context

@@ -4,8 +4,8 @@ from dataclasses import dataclass
 
 from lbsync.kube.client import Kube
 from lbsync.kube.listing import ObjectName, list_as
+from lbsync.kube.objects.selectors import NodeSelectorTerms
 from lbsync.kube.resources import VOLUME_CLAIMS, VOLUMES
-from lbsync.kube.selectors import NodeSelectorTerms
 from lbsync.util.decoding import Shape
 
 

@@ -5,9 +5,9 @@ from collections.abc import Iterable
 
 from lbsync.kube.client import Kube
 from lbsync.kube.listing import ObjectName, list_as
-from lbsync.kube.pods import Pod
+from lbsync.kube.objects.pods import Pod
+from lbsync.kube.objects.selectors import LabelSelector
 from lbsync.kube.resources import DISRUPTION_BUDGETS
-from lbsync.kube.selectors import LabelSelector
 from lbsync.util.decoding import Shape
 
 

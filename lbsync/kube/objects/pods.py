@@ -10,10 +10,10 @@ import msgspec
 from lbsync.core.model import HEALTH_DELAY
 from lbsync.kube.client import Kube
 from lbsync.kube.listing import ObjectName, list_as
-from lbsync.kube.marks import DRAIN_TAINT
-from lbsync.kube.placement import CORDON, Placement, PlacementJson
+from lbsync.kube.objects.marks import DRAIN_TAINT
+from lbsync.kube.objects.placement import CORDON, Placement, PlacementJson
+from lbsync.kube.objects.shutdown import PRE_STOP_SECONDS, Container, Shutdown, shutdown_of
 from lbsync.kube.resources import PODS
-from lbsync.kube.shutdown import PRE_STOP_SECONDS, Container, Shutdown, shutdown_of
 from lbsync.util.decoding import Shape
 
 SAFE_TO_EVICT = "cluster-autoscaler.kubernetes.io/safe-to-evict"

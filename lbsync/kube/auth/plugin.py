@@ -10,7 +10,7 @@ from datetime import datetime
 import msgspec
 
 from lbsync.kube import errors
-from lbsync.kube.entries import ClusterEntry, ExecEntry
+from lbsync.kube.auth.entries import ClusterEntry, ExecEntry
 from lbsync.util.decoding import UNREADABLE
 from lbsync.util.wording import clip, span
 

@@ -3,9 +3,9 @@
 import math
 
 from lbsync.kube.client import Json, Kube
-from lbsync.kube.lease import timestamp
 from lbsync.kube.listing import ObjectName, list_as
-from lbsync.kube.pods import Pod
+from lbsync.kube.objects.lease import timestamp
+from lbsync.kube.objects.pods import Pod
 from lbsync.kube.resources import DEPLOYMENTS
 from lbsync.util.decoding import Shape
 
