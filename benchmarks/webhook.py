@@ -13,7 +13,7 @@ from benchmarks.process import Lbsync, now, on_loopback, server
 from benchmarks.size import Size
 from lbsync.core.model import EXCLUDE_LABEL
 from lbsync.webhook.certificates.rotation import issue
-from lbsync.webhook.singleflight import REUSE
+from lbsync.webhook.reads import REUSE
 from lbsync_fakes import scenarios
 from lbsync_fakes.world import World
 from tests.rig.ports import free_port

@@ -9,6 +9,7 @@ import structlog
 from lbsync.controllers.node_reconciler import NodePatch, NodePatches, reconcile_nodes
 from lbsync.core.membership import excluded
 from lbsync.core.model import Node, Version, VmState
+from lbsync.core.parts import Part
 from lbsync.kube.client import Json
 from lbsync.kube.objects import marks
 from lbsync.kube.objects.node_patches import MayWrite
@@ -93,7 +94,7 @@ class _Fences:
         if braking and not self._braking:
             log.warning("Most nodes look dead, so none is fenced", dead=len(self._dead), nodes=len(nodes))
         self._braking = braking
-        if braking or not snapshot.nodes_current:
+        if braking or not snapshot.has(Part.NODES):
             due = []
         fences = [NodePatch(node, self._fence, "Fencing dead nodes") for node in due]
         return NodePatches(

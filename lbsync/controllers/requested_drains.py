@@ -15,8 +15,8 @@ from lbsync.drain.state import DrainOptions
 from lbsync.drain.waits import Cause
 from lbsync.kube.objects import marks
 from lbsync.kube.objects.node_patches import MayWrite
+from lbsync.state.changes import Changes
 from lbsync.state.snapshot import Snapshot
-from lbsync.state.work_queue import WorkQueue
 from lbsync.sync.controller import Controller
 from lbsync.util import clock
 from lbsync.util.backoff import Backoff
@@ -40,7 +40,7 @@ async def keep_draining(controller: Controller, *, may_write: MayWrite) -> NoRet
                 await _drain(controller, changes, may_write)
 
 
-async def _drain(controller: Controller, changes: WorkQueue, may_write: MayWrite) -> None:
+async def _drain(controller: Controller, changes: Changes, may_write: MayWrite) -> None:
     # Whoever asked for the node pool's deletion has agreed to lose what is on its disks.
     context = DrainContext(
         controller, DrainOptions(delete_emptydir_data=True), marks.Driver.DAEMON, may_write

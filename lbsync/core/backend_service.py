@@ -50,8 +50,6 @@ class BackendService:
     described_as: str | None = None
     """The Service that its description names. A neighbouring cluster may have one of that name too."""
     draining_timeout: float = 0
-    malformed: bool = False
-    """It, or one of its backends, could not be read, so `groups` may be short."""
 
 
 def cluster_hash(kube_system_uid: str) -> str:

@@ -55,17 +55,15 @@ class DesiredMembers:
         version: Version,
         *,
         current: bool = True,
-        all_nodes_named: bool = True,
         unconfirmed: Container[VmRef] = NO_MEMBERS,
         heartbeats: Mapping[str, Heartbeat] | None = None,
-        bystanders: Mapping[VmRef, VmState] | None = None,
+        outsiders: Mapping[VmRef, VmState] | None = None,
     ) -> None:
         """`vms` holds Compute's answer for every VM to be judged. One that it lacks is never removed.
 
-        `current` is whether `nodes` can be trusted for a removal, and `all_nodes_named` whether each of them
-        says which VM is its own. `unconfirmed` are VMs that another writer has placed against our verdict: it
-        may know better. `heartbeats` go by Node name. `bystanders`, the members of load balancers that are
-        not ours, get a state and no verdict.
+        `current` is whether `nodes` can be trusted for a removal. `unconfirmed` are VMs that another writer
+        has placed against our verdict: it may know better. `heartbeats` go by Node name. `outsiders`, the
+        members of load balancers that are not ours, get a state and no verdict.
         """
         self.node_of: dict[VmRef, Node] = {}
         self.vm_of: dict[str, VmRef] = {}
@@ -74,7 +72,7 @@ class DesiredMembers:
         self._diffs: dict[Members, Diff] = {}
         self._states = {
             vm: resolve(vm, state, None, Heartbeat.UNKNOWN, current=True)
-            for vm, state in (bystanders or {}).items()
+            for vm, state in (outsiders or {}).items()
         }
 
         for vm, node in _pair(nodes, vms):
@@ -82,7 +80,7 @@ class DesiredMembers:
             heartbeat = (heartbeats or {}).get(node.name if node else "", Heartbeat.UNKNOWN)
             state = resolve(vm, vms.get(vm, VmState.UNKNOWN), node, heartbeat, current=current and confirmed)
             found = verdict(node, state, version, current=current)
-            if (found is Verdict.NODE_GONE and not all_nodes_named) or not (confirmed or found in _ON_THE_VM):
+            if not (confirmed or found in _ON_THE_VM):
                 found = Verdict.NODE_UNKNOWN
             self._record(vm, node, state, found)
 

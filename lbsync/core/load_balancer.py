@@ -3,11 +3,10 @@
 import enum
 from collections import defaultdict
 from collections.abc import Container, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from lbsync.core.backend_service import BackendGroup
 from lbsync.core.model import NO_MEMBERS, Members, Service
-from lbsync.core.orphan_use import OrphanUse
 from lbsync.core.ownership import Ownership
 from lbsync.core.problem import Problem
 from lbsync.util.wording import count, summarize_names
@@ -22,24 +21,20 @@ class LoadBalancerKind(enum.StrEnum):
 
 
 @dataclass(frozen=True, slots=True)
-class Backends:
-    """What only a load balancer on a backend service has."""
+class OrphanUse:
+    """The signs that clients may still reach a load balancer that no Service owns."""
 
-    internal: bool = False
-    groups: tuple[BackendGroup, ...] = ()
-    draining_timeout: float = 0
-    """Seconds for which a member that is removed keeps its open connections."""
-    draining: Members = NO_MEMBERS
-    """The members that Compute says are in that state. Only a NEG says so, and only of healthy ones."""
-    in_managed_groups: Members = NO_MEMBERS
-    """The members that only their deletion takes out."""
-    error: Problem | None = None
-    """Why one of its groups could not be read."""
+    service: Service | None = None
+    """The live Service whose address its forwarding rule has."""
+    referrer: str | None = None
+    """What else sends traffic to it, as a clause."""
 
     @property
-    def follows_nodes(self) -> bool:
-        """Whether Google's controllers keep all of its groups, so that a drain gets a node out of it."""
-        return all(group.follows_nodes for group in self.groups)
+    def reason(self) -> str | None:
+        """None when there is no sign of use."""
+        if self.service:
+            return f"its forwarding rule has the address of Service {self.service.key}"
+        return self.referrer
 
 
 @dataclass(frozen=True, slots=True)
@@ -52,16 +47,25 @@ class LoadBalancer:
     ownership: Ownership = Ownership.FOREIGN
     service: Service | None = None
     """The Service that is proven to own it."""
-    complete: bool = True
-    """False when reading it failed in part, so that `members` may be short."""
+    use: OrphanUse = field(default_factory=OrphanUse)
+    error: Problem | None = None
+    """Why some of its members could not be read."""
     partial: bool = False
     """Some of its groups were left unread, because they could not matter."""
-    backends: Backends | None = None
-    """None for a target pool."""
-    changing: bool = False
-    """An operation on it was unfinished when it was read. An operation does not say whom it adds."""
-    use: OrphanUse | None = None
-    """For one that no Service owns: whether it may carry traffic even so. None when that is not known."""
+    internal: bool = False
+    groups: tuple[BackendGroup, ...] = ()
+    """Through which it lists its members. A target pool lists them itself."""
+    draining_timeout: float = 0
+    """Seconds for which a member that is removed keeps its open connections."""
+    draining: Members = NO_MEMBERS
+    """The members that Compute says are in that state. Only a NEG says so, and only of healthy ones."""
+    in_managed_groups: Members = NO_MEMBERS
+    """The members that only their deletion takes out."""
+
+    @property
+    def is_target_pool(self) -> bool:
+        """The one kind that lbsync can write to. The others are Google's to change."""
+        return self.kind is LoadBalancerKind.TARGET_POOL
 
     @property
     def ours(self) -> bool:
@@ -70,21 +74,22 @@ class LoadBalancer:
     @property
     def writable(self) -> bool:
         """Whether lbsync may change its members."""
-        return self.kind is LoadBalancerKind.TARGET_POOL and self.ownership is Ownership.OURS
+        return self.is_target_pool and self.ownership is Ownership.OURS
 
     @property
-    def internal(self) -> bool:
-        return bool(self.backends and self.backends.internal)
+    def follows_nodes(self) -> bool:
+        """Whether Google's controllers keep its members, and so take out a node that is excluded."""
+        return all(group.follows_nodes for group in self.groups)
 
     @property
     def takes_every_node(self) -> bool:
         """Whether Google's controllers add each eligible node to it. A NEG holds only some."""
-        return self.kind is not LoadBalancerKind.NEG and (not self.backends or self.backends.follows_nodes)
+        return self.kind is not LoadBalancerKind.NEG and self.follows_nodes
 
     @property
     def noun(self) -> str:
         """What a message calls its kind. An "s" makes the plural."""
-        if self.kind is LoadBalancerKind.TARGET_POOL:
+        if self.is_target_pool:
             return "target pool"
         groups = "NEG" if self.kind is LoadBalancerKind.NEG else "instance-group"
         return f"{'internal' if self.internal else 'external'} {groups} load balancer"
@@ -97,12 +102,12 @@ class LoadBalancer:
     @property
     def serves(self) -> Service | None:
         """The Service whose clients reach it: its owner, or else the one whose address it has."""
-        return self.service or (self.use.service if self.use else None)
+        return self.service or self.use.service
 
     @property
     def in_use(self) -> str | None:
         """For an orphan, why it may still carry traffic."""
-        return self.use.reason if self.use and self.ownership is Ownership.ORPHAN else None
+        return self.use.reason if self.ownership is Ownership.ORPHAN else None
 
     def blocks(self, ignored: Container[str]) -> bool:
         """Whether its members must not be deleted. Our own cannot be ignored: they carry our traffic."""
@@ -129,7 +134,7 @@ class Reference:
 def count_by_kind(load_balancers: Iterable[LoadBalancer]) -> str:
     """`2 target pools (shop/api and shop/web) and 1 internal NEG load balancer (shop/db)`."""
     labels = defaultdict(list)
-    for each in sorted(load_balancers, key=lambda each: (each.backends is not None, each.noun)):
+    for each in sorted(load_balancers, key=lambda each: (not each.is_target_pool, each.noun)):
         labels[each.noun].append(each.label)
     *first, last = [
         f"{count(len(them), noun)} ({summarize_names(them)})" for noun, them in labels.items()

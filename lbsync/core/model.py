@@ -110,7 +110,6 @@ class Node:
     deleting: bool = False
     marks: Mapping[str, str] = field(default_factory=dict, hash=False)
     """The annotations that lbsync owns."""
-    malformed: bool = False
 
     @property
     def departing(self) -> bool:
@@ -144,7 +143,6 @@ class Service:
     """That something is one of GKE's passthrough load balancers on a backend service."""
     backend_service: str | None = None
     """The name that ingress-gce has recorded, once it has built the whole load balancer."""
-    malformed: bool = False
     selector: str = ""
     """Of its Pods, as a label selector. Kept only where its endpoints are."""
 
@@ -196,10 +194,9 @@ class EndpointSlice:
     """A part of one Service's endpoints."""
 
     key: str
-    service: str | None
-    """The Service's key; None for a slice too malformed to say."""
+    service: str
+    """The Service's key."""
     endpoints: tuple[Endpoint, ...] = ()
-    malformed: bool = False
 
 
 @dataclass(frozen=True, slots=True)
@@ -217,8 +214,6 @@ class TargetPool:
     """The target pool that it fails over to."""
     created: float | None = None
     """Unix time."""
-    malformed: bool = False
-    """It, or one of its members, could not be read, so `members` may be short."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -8,7 +8,6 @@ from functools import cached_property
 
 from lbsync.core.desired import DesiredMembers
 from lbsync.core.model import Members, Service, TargetPool, VmRef, VmState
-from lbsync.util.wording import summarize_names
 
 _STOCK_NAME = re.compile(r"a[0-9a-f]{31}")
 
@@ -18,7 +17,7 @@ class Ownership(enum.StrEnum):
 
     OURS = "ours"
     READ_ONLY = "read-only"
-    """Ours, but its Service is ignored, being deleted or unreadable."""
+    """Ours, but its Service is ignored or being deleted."""
     ORPHAN = "orphan"
     """This cluster's, as far as can be told, but its Service is gone."""
     FOREIGN = "foreign"
@@ -56,13 +55,15 @@ def owns(service: Service, pool: TargetPool) -> bool:
 
 
 def why_read_only(service: Service) -> str | None:
-    if service.malformed:
-        return "the Service is malformed"
     if service.deleting:
         return "the Service is being deleted"
     if service.ignored:
         return "the Service is annotated lbsync.io/ignore"
     return None
+
+
+def ownership_by(service: Service) -> Ownership:
+    return Ownership.READ_ONLY if why_read_only(service) else Ownership.OURS
 
 
 def why_not_synced(service: Service, pool: TargetPool | None, scope: Scope) -> str | None:
@@ -75,8 +76,6 @@ def why_not_synced(service: Service, pool: TargetPool | None, scope: Scope) -> s
         return "the target pool is not this Service's"
     if reason := why_read_only(service):
         return reason
-    if pool.malformed:
-        return "the target pool is malformed"
     if not (service.local or scope.cluster_policy):
         return "its traffic policy is Cluster, which --traffic-policy local leaves out"
     return None if scope.selects(service) else "the Service was not selected"
@@ -92,11 +91,20 @@ class Owners:
     """LoadBalancer Services, by the name that their target pool has or would have."""
     desired: DesiredMembers
     complete: bool = True
-    """False while some Service may be missing here, or lacks its UID. It could own any seeming orphan."""
+    """False while some Service may be missing here. It could own any seeming orphan."""
 
     @cached_property
     def _of_any_type(self) -> dict[str, Service]:
         return {target_pool_name(service): service for service in self.services.values()}
+
+    @cached_property
+    def annotated(self) -> Mapping[str, list[Service]]:
+        """By the name of the backend service that ingress-gce has recorded on them."""
+        found: dict[str, list[Service]] = {}
+        for service in self.balanced.values():
+            if service.backend_service:
+                found.setdefault(service.backend_service, []).append(service)
+        return found
 
     def deriving(self, name: str) -> Service | None:
         """The Service, of any type, whose UID gives this name."""
@@ -106,23 +114,3 @@ class Owners:
         """The members that may be another cluster's: no Node here names them, and they may exist."""
         desired = self.desired
         return [vm for vm in members if vm not in desired.node_of and desired.state(vm) is not VmState.ABSENT]
-
-
-def why_not_orphan(pool: TargetPool, owners: Owners) -> str | None:
-    """None for an orphan."""
-    if service := owners.deriving(pool.name):
-        return f"its name comes from the UID of Service {service.key}"
-    if not has_stock_name(pool.name):
-        return "Google's controller did not name it"
-    if pool.malformed:
-        return "it cannot be read whole"
-    if strangers := owners.strangers(pool.members):
-        return f"it holds {summarize_names([vm.name for vm in strangers])}, which may be another cluster's"
-    return None if owners.complete else "not every Service can be read"
-
-
-def classify(pool: TargetPool, owners: Owners) -> Ownership:
-    if service := owners.balanced.get(pool.name):
-        writable = why_not_synced(service, pool, EVERY_POLICY) is None
-        return Ownership.OURS if writable else Ownership.READ_ONLY
-    return Ownership.FOREIGN if why_not_orphan(pool, owners) else Ownership.ORPHAN

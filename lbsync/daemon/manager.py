@@ -15,6 +15,8 @@ from lbsync.controllers.requested_drains import keep_draining
 from lbsync.controllers.scale_down import keep_holds
 from lbsync.core import gate
 from lbsync.core.ownership import Scope
+from lbsync.core.parts import Part
+from lbsync.core.plan import Priority
 from lbsync.core.problem import Problem
 from lbsync.daemon import metrics
 from lbsync.daemon.dry_run import DryRunLog
@@ -26,6 +28,7 @@ from lbsync.kube.objects import lease
 from lbsync.kube.objects.events import EventRecorder
 from lbsync.state.cache import Cache
 from lbsync.state.clients import OUTAGES, Clients
+from lbsync.state.cluster import Cluster
 from lbsync.state.service_states import StateChange
 from lbsync.state.snapshot import Snapshot
 from lbsync.status.outages import describe_state
@@ -79,7 +82,8 @@ class Manager:
         self, clients: Clients, options: ManagerOptions, registry: CollectorRegistry | None = None
     ) -> None:
         self.ready = False
-        self.cache = Cache(clients)
+        self.cache: Cache | None = None
+        """Once it has started."""
         self.controller: Controller | None = None
         """Only while it writes."""
         self.election = Election(
@@ -91,14 +95,15 @@ class Manager:
         )
         self.registry = registry or new_registry()
         self._clients = clients
+        self._cluster = Cluster(clients.kube)
         self._options = options
         on_snapshot = DryRunLog(options.scope).update if options.dry_run else lambda _: None
-        self._monitor = Monitor(
-            self.cache, options.scope, on_state=self._state_changed, on_snapshot=on_snapshot
-        )
+        self._monitor = Monitor(options.scope, on_state=self._state_changed, on_snapshot=on_snapshot)
         self._events = EventRecorder(clients.kube, clients.wall_time, instance=options.identity)
         self._reporter = Reporter(self.registry, self._events)
-        self._overdue_gates = OverdueGates(self.cache, self.election, options.gates_last, self._reporter)
+        self._overdue_gates = OverdueGates(
+            clients, self._cluster, self.election, options.gates_last, self._reporter
+        )
         self._last_success = 0.0
         self.registry.register(OnScrape(self._metrics))
 
@@ -109,9 +114,14 @@ class Manager:
             deadline = None if limit is None else clock.now() + limit
             lifting = [] if self._options.dry_run else [self._overdue_gates.keep_lifting()]
             async with tasks.background(*lifting):
-                await self._start(deadline)
-            jobs = [self.cache.follow(), self._monitor.follow(), self._resync(), self._become_ready(deadline)]
-            await tasks.forever(*jobs, *([] if self._options.dry_run else [self._stand()]))
+                self.cache = cache = await self._start(deadline)
+            jobs = [
+                cache.follow(),
+                self._monitor.follow(cache),
+                self._resync(cache),
+                self._become_ready(cache, deadline),
+            ]
+            await tasks.forever(*jobs, *([] if self._options.dry_run else [self._elect(cache)]))
         except Problem:
             if not (self.ready or self._options.dry_run):  # The next process may get no further.
                 await self._overdue_gates.lift()
@@ -120,14 +130,15 @@ class Manager:
             self.ready = False
             await self.election.resign()
 
-    async def _start(self, deadline: float | None) -> None:
+    async def _start(self, deadline: float | None) -> Cache:
         """Waits out an outage. What only a person can cure ends the process, where it will be noticed."""
         why, pauses = "", iter(_RETRY)
         try:
             async with asyncio.timeout_at(deadline):
                 while True:
                     try:
-                        await self.cache.load()
+                        cache = await Cache.open(self._clients, self._cluster)
+                        await cache.read(Part.TO_SYNC)
                         break
                     except Problem as problem:
                         if not isinstance(problem, OUTAGES) and not self._awaits_first_node():
@@ -137,7 +148,8 @@ class Manager:
                     await asyncio.sleep(next(pauses))
         except TimeoutError:
             raise self._too_slow(why) from None
-        self._note_read()
+        self._note_read(cache)
+        return cache
 
     def _too_slow(self, why: str) -> Problem:
         return Problem(
@@ -147,13 +159,13 @@ class Manager:
 
     def _awaits_first_node(self) -> bool:
         told_where = self._clients.project and self._clients.region
-        return bool(self.cache.cluster.nodes.listed and not self.cache.cluster.nodes.items and not told_where)
+        return bool(self._cluster.nodes.listed and not self._cluster.nodes.items and not told_where)
 
     async def _watching(self) -> None:
-        for informer in self.cache.cluster.informers:
+        for informer in self._cluster.informers.values():
             await informer.watching.wait()
 
-    async def _become_ready(self, deadline: float | None) -> None:
+    async def _become_ready(self, cache: Cache, deadline: float | None) -> None:
         why = "A watch cannot be opened."
         try:
             async with asyncio.timeout_at(deadline):
@@ -164,7 +176,7 @@ class Manager:
         except TimeoutError:
             raise self._too_slow(why) from None
         self.ready = True
-        snapshot = self.cache.snapshot()
+        snapshot = cache.followed()
         project, region = snapshot.location
         log.info(
             "Ready",
@@ -175,56 +187,56 @@ class Manager:
             dry_run=self._options.dry_run,
         )
 
-    async def _resync(self) -> NoReturn:
+    async def _resync(self, cache: Cache) -> NoReturn:
         while True:
             await asyncio.sleep(self._options.resync)
             try:
-                await self.cache.resync()
+                await cache.read(Part.TO_RESYNC, priority=Priority.BACKGROUND, optional=Part.VMS)
             except Problem as problem:
                 log.warning("Cannot resync", error=problem.cause)
             else:
-                self._note_read()
+                self._note_read(cache)
 
-    def _note_read(self) -> None:
-        snapshot = self.cache.snapshot()
+    def _note_read(self, cache: Cache) -> None:
+        snapshot = cache.followed()
         if problem := snapshot.none_found():
             log.error(problem.cause, remedy=problem.remedy)
-        elif not snapshot.zone_errors:
+        elif snapshot.has(Part.VMS):
             self._last_success = self._clients.wall_time()
 
-    async def _stand(self) -> NoReturn:
+    async def _elect(self, cache: Cache) -> NoReturn:
         await self._watching()  # A replica that cannot follow the cluster must not keep one that can out.
-        await tasks.forever(self.election.run(), self._serve_terms(), self._keep_gates())
+        await tasks.forever(self.election.run(), self._serve_terms(cache), self._keep_gates(cache))
 
-    async def _keep_gates(self) -> NoReturn:
+    async def _keep_gates(self, cache: Cache) -> NoReturn:
         """Apart from the terms, since gates are also lifted during a pause and while Compute is away."""
         scope, timeout = self._options.scope, self._options.gates_last
         while True:
             await self.election.until_leading()
-            gates = NodeGate(self.cache, scope, timeout, lambda: self.controller, self._reporter)
+            gates = NodeGate(cache, scope, timeout, lambda: self.controller, self._reporter)
             async with tasks.background(gates.run(lambda: self.election.leading)):
                 await self.election.until_leading(False)
 
-    async def _serve_terms(self) -> NoReturn:
+    async def _serve_terms(self, cache: Cache) -> NoReturn:
         while True:
             term = await self.election.next_term()
             try:
-                async with tasks.background(self._write(term)):
+                async with tasks.background(self._write(cache, term)):
                     await term.over()
             finally:
                 self.controller = None
             log.warning("Stopped writing", reason="paused" if self.election.paused else "lease_lost")
 
-    async def _write(self, term: Term) -> NoReturn:
-        await self._catch_up()
+    async def _write(self, cache: Cache, term: Term) -> NoReturn:
+        await self._catch_up(cache)
         self.controller = controller = Controller(
-            self.cache,
+            cache,
             self._options.scope,
             ReconcileOptions(debounce=_DEBOUNCE, may_write=term.may_write),
             self._reporter,
         )
         log.info("Writing")
-        snapshot = self.cache.snapshot()
+        snapshot = cache.followed()
         for service in snapshot.outages:  # They may have begun while this replica stood by.
             StateChange(service.key, None, snapshot.reachability[service.key]).record()
             self._reporter.service_state(snapshot, service)
@@ -240,11 +252,11 @@ class Manager:
         with audit.because("A drain that the webhook asked for"):
             await keep_draining(controller, may_write=term.may_write)
 
-    async def _catch_up(self) -> None:
+    async def _catch_up(self, cache: Cache) -> None:
         """The last writer's changes, finished or not, are in no watch."""
         for pause in _RETRY:
             try:
-                await self.cache.catch_up()
+                await cache.read(Part.TO_SYNC | Part.OPERATIONS, optional=~Part.TARGET_POOLS)
                 return
             except Problem as problem:
                 log.warning("Cannot read afresh before writing", error=problem.cause)
@@ -268,9 +280,9 @@ class Manager:
     def _metrics(self) -> Iterator[Metric]:
         yield from metrics.of_replica(self.election, dry_run=self._options.dry_run)
         yield from metrics.of_compute(self._clients.gce)
-        yield from metrics.of_watches(self.cache)
-        if self.ready:  # Before that, a zero would be a guess.
-            snapshot = self.cache.snapshot()
+        yield from metrics.of_watches(self._cluster)
+        if self.cache and self.ready:  # Before that, a zero would be a guess.
+            snapshot = self.cache.followed()
             # Only the controller knows which members it has set aside, and so which removals stay held.
             statuses = self.controller.statuses().values() if self.controller else ()
             plans = [each.plan for each in statuses] or snapshot.forecast(self._options.scope)

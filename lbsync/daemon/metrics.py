@@ -10,7 +10,7 @@ from lbsync.core.plan import Plan, Priority
 from lbsync.core.reachability import Reachability
 from lbsync.daemon.election import Election
 from lbsync.gce.api import Api
-from lbsync.state.cache import Cache
+from lbsync.state.cluster import Cluster
 from lbsync.state.snapshot import Snapshot
 from lbsync.sync.reconciler import TargetPoolStatus
 from lbsync.telemetry.metrics import compute_calls, gauge, gauges
@@ -86,8 +86,8 @@ def of_queue(statuses: Iterable[TargetPoolStatus]) -> Metric:
     )
 
 
-def of_watches(cache: Cache) -> Iterator[Metric]:
-    informers = {informer.resource.plural: informer for informer in cache.cluster.informers}
+def of_watches(cluster: Cluster) -> Iterator[Metric]:
+    informers = {informer.resource.plural: informer for informer in cluster.informers.values()}
     yield gauges(
         "lbsync_watch_age_seconds",
         "Time since the API server last showed that the local copy is up to date.",

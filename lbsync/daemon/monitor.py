@@ -19,9 +19,8 @@ class Monitor:
     """Takes a snapshot after each change, at most once a second, and keeps what only time can tell."""
 
     def __init__(
-        self, cache: Cache, scope: Scope, *, on_state: StateListener, on_snapshot: Callable[[Snapshot], None]
+        self, scope: Scope, *, on_state: StateListener, on_snapshot: Callable[[Snapshot], None]
     ) -> None:
-        self._cache = cache
         self._scope = scope
         self._on_state = on_state
         self._on_snapshot = on_snapshot
@@ -41,11 +40,11 @@ class Monitor:
         """The Service-seconds spent down or unreachable so far."""
         return self._outage_seconds + self._outages * (clock.now() - self._counted_until)
 
-    async def follow(self) -> NoReturn:
-        with self._cache.subscribe() as queue:
+    async def follow(self, cache: Cache) -> NoReturn:
+        with cache.subscribe() as queue:
             while True:
                 changed = await queue.next(_EVERY if self._states.in_doubt else None)
-                snapshot = self._cache.snapshot()
+                snapshot = cache.followed()
                 self._age_drift(
                     snapshot, {*snapshot.balanced, *self._drifted_since} if changed is None else changed
                 )

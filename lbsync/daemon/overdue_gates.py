@@ -1,4 +1,4 @@
-"""Lifting gates from a replica that has not started. No gate may outlast its timeout because none can."""
+"""Removes expired gate taints even when no replica is able to start."""
 
 import asyncio
 import contextlib
@@ -10,7 +10,8 @@ from lbsync.core.model import Node
 from lbsync.daemon.election import DURATION, Election
 from lbsync.kube import errors
 from lbsync.kube.objects.node_patches import edit_nodes, pinned
-from lbsync.state.cache import Cache
+from lbsync.state.clients import Clients
+from lbsync.state.cluster import Cluster
 from lbsync.telemetry import audit
 from lbsync.util import clock
 
@@ -24,10 +25,16 @@ class OverdueGates:
     """Holds the Lease just long enough to lift the gates whose time is up. It needs nothing of Compute."""
 
     def __init__(
-        self, cache: Cache, election: Election, timeout: float | None, listener: GateListener
+        self,
+        clients: Clients,
+        cluster: Cluster,
+        election: Election,
+        timeout: float | None,
+        listener: GateListener,
     ) -> None:
         """With no `timeout`, every gate is overdue."""
-        self._cache = cache
+        self._clients = clients
+        self._cluster = cluster
         self._election = election
         self._timeout = timeout
         self._listener = listener
@@ -39,7 +46,7 @@ class OverdueGates:
 
     async def lift(self) -> None:
         """What fails is left to the next try, or to the next process."""
-        if not self._cache.cluster.nodes.listed:
+        if not self._cluster.nodes.listed:
             return
         with contextlib.suppress(errors.KubeError, TimeoutError):
             async with asyncio.timeout(_DEADLINE):
@@ -48,9 +55,9 @@ class OverdueGates:
         await self._election.resign()
 
     async def _overdue(self) -> list[Node]:
-        nodes = self._cache.cluster.nodes
+        nodes = self._cluster.nodes
         await nodes.load()
-        timeout, now = self._timeout or 0.0, self._cache.clients.wall_time()
+        timeout, now = self._timeout or 0.0, self._clients.wall_time()
         return [it for it in nodes.items.values() if it.gated and seconds_left(it, timeout, now) <= 0]
 
     async def _lead(self) -> bool:
@@ -65,7 +72,7 @@ class OverdueGates:
     async def _lift(self, nodes: list[Node]) -> None:
         edits = {node.name: pinned(node, lift_gate) for node in nodes}
         with audit.because("Lifting overdue gates"):
-            failures = await edit_nodes(self._cache.clients.kube, edits, lambda: self._election.leading)
+            failures = await edit_nodes(self._clients.kube, edits, lambda: self._election.leading)
         outcome = GateOutcome.CLEARED if self._timeout is None else GateOutcome.TIMED_OUT
         for node in nodes:
             if self._election.leading and node.name not in failures:

@@ -32,18 +32,16 @@ async def access(setup: Setup, known: Known) -> AsyncIterator[Check]:
 
 
 async def objects(setup: Setup, known: Known) -> AsyncIterator[Check]:
-    cluster = known.cluster = Cluster(
-        known.api_server(), on_node=_ignore, on_service=_ignore, on_endpoints=_ignore, on_trust=_ignore
-    )
-    for informer in cluster.informers:
+    cluster = known.cluster = Cluster(known.api_server())
+    for informer in cluster.informers.values():
         name = f"cluster.{informer.resource.plural}"
         try:
             await informer.load()
         except Problem as problem:
             yield Check.of(name, CheckStatus.FAILED, problem)
             continue
-        malformed = sorted(informer.unparsed)
-        if number := len(malformed) + informer.nameless:
+        malformed = sorted(filter(None, informer.malformed))
+        if number := len(informer.malformed):
             names = summarize_names(malformed) or "without a name"
             summary = f"lbsync skips {count(number, 'malformed object')}: {names}."
             yield Check.unread(name, summary, "Mend or delete what is malformed.", subjects=malformed)
@@ -52,7 +50,3 @@ async def objects(setup: Setup, known: Known) -> AsyncIterator[Check]:
         yield Check(
             "cluster.objects", CheckStatus.OK, f"{count(nodes, 'Node')}, {count(services, 'Service')}."
         )
-
-
-def _ignore(*_: object) -> None:
-    pass

@@ -4,11 +4,12 @@ from collections import Counter
 from collections.abc import AsyncIterator
 
 from lbsync.core.ownership import EVERY_POLICY
+from lbsync.core.parts import Part
 from lbsync.core.problem import Problem
 from lbsync.core.reachability import Reachability
 from lbsync.doctor.model import Check, CheckStatus, Known, Setup
+from lbsync.state.cache import load_cache
 from lbsync.state.clients import Clients
-from lbsync.state.every_kind import read_every_kind
 from lbsync.status import findings
 from lbsync.status.findings import Finding, Severity
 from lbsync.status.outages import outages
@@ -22,7 +23,7 @@ async def services(setup: Setup, known: Known) -> AsyncIterator[Check]:
     if known.target_pools is None or not known.with_services().slices.listed:
         raise Problem("It needs the lists of target pools and EndpointSlices.")
     clients = Clients(known.api_server(), setup.gce, *known.in_project(), setup.wall_time)
-    snapshot = known.snapshot = await read_every_kind(clients)
+    snapshot = known.snapshot = (await load_cache(clients, Part.TO_REPORT)).snapshot()
     failing, doubts = list(outages(snapshot, EVERY_POLICY)), list(findings.doubts(snapshot, EVERY_POLICY, ()))
     doubts += (it for it in findings.skipped_objects(snapshot) if it.severity is Severity.DOUBT)
     for outage in failing:
@@ -30,7 +31,7 @@ async def services(setup: Setup, known: Known) -> AsyncIterator[Check]:
         yield _check(REACHABLE, status, outage)
     for doubt in doubts:
         yield _unread(REACHABLE, doubt)
-    if snapshot.backends.gaps():
+    if snapshot.gaps_in(Part.BACKEND_SERVICES):
         yield Check.unread(REACHABLE, "For Services on backend services, it needs the list of those.")
     elif not (failing or doubts):
         read = sum(state is not Reachability.UNKNOWN for state in snapshot.reachability.values())

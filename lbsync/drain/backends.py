@@ -7,15 +7,18 @@ from lbsync.core.backend_service import BackendGroup, GroupMembers
 from lbsync.core.load_balancer import LoadBalancer, LoadBalancerKind
 from lbsync.core.membership import excluded
 from lbsync.core.model import NO_MEMBERS, Members, Node, VmRef
+from lbsync.core.parts import Part
 from lbsync.drain.waits import Cause, Wait
+from lbsync.gce import errors
 from lbsync.kube.objects import marks
-from lbsync.state.backend_services import BackendServices, read_groups
+from lbsync.state.backend_services import read_groups
 from lbsync.state.cache import Cache
 from lbsync.state.clients import OUTAGES
 from lbsync.state.snapshot import Snapshot
 from lbsync.util import clock
 
 _POLL = 5.0
+_PARTS = Part.BACKEND_SERVICES | Part.GROUPS | Part.DRAINING
 # Beyond its draining timeout, how long a load balancer of no Service is given to let a VM go.
 _OTHERS_DUE = 120.0
 
@@ -24,7 +27,6 @@ class BackendWatch:
     """Reads them for one drain, and says what is left to wait for."""
 
     def __init__(self, cache: Cache, ignored: Collection[str]) -> None:
-        self.reader = BackendServices(cache.compute, cache.clients.kube)
         self._cache = cache
         self._ignored = ignored
         self._zones: frozenset[str] | None = None
@@ -40,16 +42,24 @@ class BackendWatch:
         """The instance groups that the remaining nodes should be in."""
 
     def snapshot(self) -> Snapshot:
-        return self._cache.snapshot().with_backends(self.reader.view)
+        return self._cache.snapshot()
 
     async def load(self, vms: Members) -> None:
         """Reads every group that could hold these VMs. A cluster that has none pays for one list in all."""
-        snapshot, view = self._cache.snapshot(), self.reader.view
+        snapshot = self._cache.snapshot()
         self._vms, self._zones = vms, frozenset(vm.zone for vm in vms)
-        if view.listed is None or view.listed or _any_expected(snapshot):
-            await self.reader.load(snapshot.owners, zones=self._zones)
-            self.reader.raise_if_denied()
-            await self._read_room(self.reader.view.groups)
+        if (
+            not snapshot.has(Part.BACKEND_SERVICES)
+            or snapshot.region.backend_services
+            or _any_expected(snapshot)
+        ):
+            await self._cache.read(_PARTS | Part.RULES, groups=lambda it: it.groups(zones=self._zones))
+            for gap in (snapshot := self.snapshot()).gaps_in(_PARTS):
+                if isinstance(gap.problem, errors.ComputeDenied):
+                    raise gap.problem
+            await self._read_room(
+                {it: read for it, read in snapshot.region.groups.items() if it.zone in self._zones}
+            )
         self.note_labels(self.snapshot())
         self._note_read()
 
@@ -65,20 +75,23 @@ class BackendWatch:
 
     async def follow(self, vms: Members, *, lacks_room: bool) -> None:
         """Reads again whatever is waited for, if that is due. `vms` are all those of the drain."""
-        self._vms, view, due = vms, self.reader.view, clock.now() >= self._poll_at
-        if self._zones is None or any(vm.zone not in self._zones for vm in vms) or (due and view.error):
+        self._vms, due = vms, clock.now() >= self._poll_at
+        if (
+            self._zones is None
+            or any(vm.zone not in self._zones for vm in vms)
+            or (due and self.snapshot().gaps_in(Part.BACKEND_SERVICES))
+        ):
             await self.load(vms)
         elif due and (lacks_room or any(self._listing(self.snapshot()))):
-            await self.reader.poll(self._out)
+            await self._cache.read(_PARTS, groups=self._awaited)
             if lacks_room:
                 await self._read_room({})
             self._note_read()
 
     def waits(self, snapshot: Snapshot) -> list[Wait]:
         waits = [
-            Wait(Cause.BACKEND_REMOVAL, each.label, each.backends.error.cause if each.backends.error else "")
+            Wait(Cause.BACKEND_REMOVAL, each.label, each.error.cause if each.error else "")
             for each in self._listing(snapshot)
-            if each.backends
         ]
         listing = {wait.subject for wait in waits}
         return waits + [wait for wait in self.connection_draining(snapshot) if wait.subject not in listing]
@@ -89,7 +102,7 @@ class BackendWatch:
         return [
             Wait(Cause.CONNECTION_DRAINING, each.label)
             for each in self._on_instance_groups(snapshot)
-            if each.backends and since < each.backends.draining_timeout
+            if since < each.draining_timeout
         ]
 
     def departures(self, nodes: Collection[Node]) -> dict[str, float]:
@@ -103,15 +116,15 @@ class BackendWatch:
         A NEG holds a subset of the nodes, and may take a remaining one only once others have gone. So it
         needs no more than to be attached in a remaining zone.
         """
-        view, zones = self.reader.view, {vm.zone for vm in staying}
-        if view.error:
+        zones = {vm.zone for vm in staying}
+        for gap in snapshot.gaps_in(Part.BACKEND_SERVICES):
             expected = (it for it in snapshot.balanced.values() if it.on_backend_service)
-            return [Wait(Cause.BACKEND_ROOM, service.key, view.error.cause) for service in expected]
+            return [Wait(Cause.BACKEND_ROOM, service.key, gap.problem.cause) for service in expected]
         waits = []
         for each in self._followed(snapshot):
-            if not (each.ours and each.backends and (each.members or not each.complete)):
+            if not (each.ours and (each.members or each.error)):
                 continue
-            groups = [group for group in each.backends.groups if group.zone in zones]
+            groups = [group for group in each.groups if group.zone in zones]
             read = [self._room[group] for group in groups if group in self._room]
             joined = any(not staying.isdisjoint(it.vms) for it in read)
             if not (joined or any(group.is_neg for group in groups)):
@@ -126,13 +139,13 @@ class BackendWatch:
 
     def needs_flip(self, snapshot: Snapshot) -> bool:
         """Whether an instance group still has an excluded VM, or may have, for all that can be read."""
-        if self.reader.view.error:
+        if snapshot.gaps_in(Part.BACKEND_SERVICES):
             return _any_expected(snapshot)
         return any(each.kind is LoadBalancerKind.INSTANCE_GROUP for each in self._listing(snapshot))
 
     def _followed(self, snapshot: Snapshot) -> Iterator[LoadBalancer]:
         """Those that block, and that Google's controllers take an excluded node out of."""
-        kept = (each for each in snapshot.load_balancers if each.backends and each.backends.follows_nodes)
+        kept = (each for each in snapshot.load_balancers if not each.is_target_pool and each.follows_nodes)
         return (each for each in kept if each.blocks(self._ignored))
 
     def _on_instance_groups(self, snapshot: Snapshot) -> list[LoadBalancer]:
@@ -142,31 +155,32 @@ class BackendWatch:
         """All load balancers share them, so this is at most one call for each zone."""
         snapshot = self.snapshot()
         zones = {vm.zone for vm in snapshot.desired.wanted - self._vms}
-        ours = (each.backends for each in self._on_instance_groups(snapshot) if each.ours and each.backends)
+        ours = (each for each in self._on_instance_groups(snapshot) if each.ours)
         groups = {group for backends in ours for group in backends.groups if group.zone in zones}
         self._room = {**known, **await read_groups(self._cache.compute, groups - known.keys())}
 
     def _listing(self, snapshot: Snapshot) -> Iterator[LoadBalancer]:
         """Those of them that have yet to let an excluded VM go, or that could not be read just now."""
         for each in self._followed(snapshot) if self._out else ():
-            assert each.backends
-            due = math.inf if each.ours else self._out_at + each.backends.draining_timeout + _OTHERS_DUE
-            held = (each.members & self._out) - each.backends.in_managed_groups
-            if (held or isinstance(each.backends.error, OUTAGES)) and clock.now() < due:
+            due = math.inf if each.ours else self._out_at + each.draining_timeout + _OTHERS_DUE
+            held = (each.members & self._out) - each.in_managed_groups
+            if (held or isinstance(each.error, OUTAGES)) and clock.now() < due:
                 yield each
 
     def _note_read(self) -> None:
         self._note_members()
-        calls = sum(not members.vms.isdisjoint(self._out) for members in self.reader.view.groups.values())
         # Half of the read budget is left for everything else.
-        self._poll_at = clock.now() + max(_POLL, 120 * calls / self._cache.clients.gce.budget.reads.limit)
+        pause = self._cache.clients.gce.budget.share(1 / 2).interval(len(self._awaited(self.snapshot())))
+        self._poll_at = clock.now() + max(_POLL, pause)
+
+    def _awaited(self, snapshot: Snapshot) -> list[BackendGroup]:
+        read = snapshot.region.groups.items()
+        return [group for group, members in read if members.error or not members.vms.isdisjoint(self._out)]
 
     def _note_members(self) -> None:
         snapshot = self.snapshot()
-        found = [
-            it for it in self._on_instance_groups(snapshot) if it.backends and it.backends.draining_timeout
-        ]
-        if not found or not all(each.complete for each in found):
+        found = [it for it in self._on_instance_groups(snapshot) if it.draining_timeout]
+        if not found or any(each.error for each in found):
             return
         held = NO_MEMBERS.union(*(each.members & self._out for each in found))
         self._held |= held

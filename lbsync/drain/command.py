@@ -13,6 +13,7 @@ import structlog
 from lbsync.core.load_balancer import Reference
 from lbsync.core.model import Node, Service
 from lbsync.core.ownership import EVERY_POLICY, target_pool_name
+from lbsync.core.parts import Part
 from lbsync.core.plan import Priority
 from lbsync.core.problem import Problem
 from lbsync.core.selection import find_service
@@ -81,7 +82,7 @@ class Drain:
     async def check(
         cls, clients: Clients, selection: Selection, options: DrainOptions, listener: Listener | None = None
     ) -> Self:
-        cache = await load_cache(clients, operations=True, optional_operations=True)
+        cache = await load_cache(clients, Part.TO_SYNC | Part.OPERATIONS, optional=Part.OPERATIONS)
         selector = NodeSelector(clients.kube, selection)
         snapshot = cache.snapshot()
         await selector.first(snapshot.nodes.values())
@@ -155,7 +156,7 @@ class Drain:
         rivals = Rivals(cache.snapshot(), self.preview.nodes)
         inherited = {node.uid for node in self.runner.nodes if marks.draining(node)}
         if clock.now() > self._read_at + _RESYNC:  # The user has thought it over.
-            await cache.load(operations=True)
+            await cache.read(Part.TO_SYNC | Part.OPERATIONS)
         self._context.by = await reviews.user_name(cache.clients.kube.once(5)) or "a person"
         await self._daemon.read_lease()
         if self.preview.has_work:  # Other drains must know that this one is running again before it evicts.
@@ -202,7 +203,7 @@ class Drain:
         for error in (await edit_nodes(self.cache.clients.kube, edits)).values():
             raise error
         self.backed_out = True
-        await self.cache.reread_cluster()
+        await self.cache.read(Part.CLUSTER)
         await self._controller.idle()
 
     async def _stay_visible(self) -> NoReturn:
@@ -227,7 +228,7 @@ class Drain:
         while True:
             await asyncio.sleep(_RESYNC)
             try:
-                await self.cache.resync()
+                await self.cache.read(Part.TO_RESYNC, priority=Priority.BACKGROUND, optional=Part.VMS)
             except OUTAGES as error:
                 log.warning("Cannot read the target pools", error=error.cause)
 

@@ -7,7 +7,8 @@ from typing import NoReturn
 import structlog
 
 from lbsync.core.model import Service
-from lbsync.core.plan import Step
+from lbsync.core.parts import Part
+from lbsync.core.plan import Priority, Step
 from lbsync.core.problem import Problem
 from lbsync.kube import errors
 from lbsync.kube.objects import marks
@@ -59,7 +60,7 @@ class DaemonShare:
                 lease_at = clock.now()
             if due := self._due(controller):
                 try:
-                    await self._cache.reread_target_pools()
+                    await self._cache.read(Part.TARGET_POOLS, priority=Priority.BACKGROUND)
                 except Problem as error:
                     log.info("Cannot see what the daemon has written", error=error.cause)
             if not due:

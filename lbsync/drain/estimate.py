@@ -52,7 +52,7 @@ def estimate(outlook: Outlook, additions: int, removals: int, writes_per_minute:
     def writing(writes: int) -> float:
         return writes and _OPERATION + 60 * writes / writes_per_minute
 
-    timeouts = [each.backends.draining_timeout for each in outlook.backends if each.backends]
+    timeouts = [each.draining_timeout for each in outlook.backends]
     leaving = max([writing(removals), *(_OPERATION + timeout for timeout in timeouts)])
     between_waves = (max(waves, default=1) - 1) * _OPERATION
     return Estimate(

@@ -249,13 +249,13 @@ def _movable(
             waits.append(Wait(Cause.NOT_EVICTING, service.service.key))
         elif pod is None:
             waits.append(Wait(Cause.POD_NOT_FOUND, service.service.key))
-        elif state.evictable(endpoint.node):
+        else:
             yield pod, endpoint
 
 
 def _movable_others(state: DrainState, waits: list[Wait]) -> Iterator[Pod]:
     for pod in other_pods(state):
-        if pod.tolerates_cordon or not state.evictable(pod.node):
+        if pod.tolerates_cordon:
             continue
         if pod.terminating:
             waits.append(Wait(Cause.OTHER_PODS, pod.key))

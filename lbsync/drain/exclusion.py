@@ -39,7 +39,7 @@ def plan_exclusion(state: DrainState, options: DrainOptions) -> ExclusionPlan:
 
     exclusion = ExclusionPlan()
     for name, node in sorted(state.leaving.items()):
-        if name in occupied or name in state.unreadable or marks.taken_out(node):
+        if name in occupied or marks.taken_out(node):
             continue
         if marks.labelled_by_another(node):  # Its traffic is not ours to keep.
             exclusion.free.append(node)

@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-from collections import deque
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
@@ -10,11 +9,10 @@ import structlog
 
 from lbsync.core.load_balancer import LoadBalancer
 from lbsync.core.model import HEALTH_INTERVAL, Endpoint, Service, VmRef
-from lbsync.core.plan import Priority
+from lbsync.core.parts import Part
 from lbsync.gce import errors
-from lbsync.gce.budget import Waiter
 from lbsync.gce.compute import Compute
-from lbsync.state.backend_services import BackendServices
+from lbsync.state.backend_services import healthy_in
 from lbsync.state.snapshot import Snapshot
 from lbsync.util import clock, tasks
 from lbsync.util.backoff import Backoff
@@ -42,12 +40,12 @@ class _HealthRecord:
 class EndpointHealth:
     """Remembers what the load balancers have said of each ready endpoint, and asks again when due."""
 
-    def __init__(self, compute: Compute, backends: BackendServices, snapshot: Callable[[], Snapshot]) -> None:
+    def __init__(self, compute: Compute, snapshot: Callable[[], Snapshot]) -> None:
         self._compute = compute
-        self._backends = backends
         self._snapshot = snapshot
         self._records: dict[str, dict[Endpoint, _HealthRecord]] = {}
-        self._calls: deque[float] = deque()
+        # The other half is for the controller, which must read a VM before it can remove a dead node.
+        self._share = compute.api.budget.share(1 / 2)
 
     def serving(
         self, service: Service, endpoints: Sequence[Endpoint], *, max_age: float = _TRUSTED_FOR
@@ -61,7 +59,7 @@ class EndpointHealth:
                 e for e, r in records.items() if r.healthy_at is not None and now - r.healthy_at < max_age
             )
             return frozenset(e for e in healthy if self._may_serve(checker, self._vm(e)))
-        if service.local and service.on_backend_service and self._backends.view.error:
+        if service.local and service.on_backend_service and self._snapshot().gaps_in(Part.BACKEND_SERVICES):
             return frozenset()
         settled = (e for e, record in records.items() if now - record.ready_since >= HEALTH_INTERVAL)
         return frozenset(
@@ -75,14 +73,10 @@ class EndpointHealth:
         due = [probe for key, endpoints in every.items() for probe in self._due(key, endpoints)]
         asked = {id(probe[2]) for probe in due}
         due += [probe for key in one for probe in self._due(key, one[key])[:1] if id(probe[2]) not in asked]
-        while self._calls and self._calls[0] <= clock.now() - 60:
-            self._calls.popleft()
-        # The other half is for the controller, which must read a VM before it can remove a dead node.
-        allowance = max(1, self._compute.api.budget.reads.limit // 2) - len(self._calls)
-        due = sorted(due, key=lambda probe: probe[2].ask_at)[: max(0, allowance)]
+        due = sorted(due, key=lambda probe: probe[2].ask_at)[: self._share.left]
         if not due:
             return False
-        self._calls += [clock.now()] * len(due)
+        self._share.spend(len(due))
         await tasks.gather(*(self._probe(*probe) for probe in due))
         return True
 
@@ -95,7 +89,7 @@ class EndpointHealth:
                 found.append(key)
 
         probes = [(key, *due[0][:2]) for key in endpoints if (due := self._due(key, endpoints[key]))]
-        sample = probes[: min(_SAMPLE, self._compute.api.budget.reads.limit // 10)]
+        sample = probes[: min(_SAMPLE, self._compute.api.budget.share(1 / 10).left)]
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout(_SAMPLE_DUE):
                 await tasks.gather(*(ask(*probe) for probe in sample))
@@ -104,9 +98,7 @@ class EndpointHealth:
     async def _is_healthy(self, checker: LoadBalancer, vm: VmRef) -> bool | None:
         """None when Compute does not say. A denial is raised, since waiting would not cure it."""
         try:
-            if checker.backends:
-                return bool(await self._backends.healthy(checker, frozenset([vm])))
-            return await self._compute.healthy(checker.name, vm, Waiter(Priority.BACKGROUND))
+            return await healthy_in(self._compute, checker, vm)
         except errors.ComputeDenied:
             raise
         except errors.ComputeError as error:
@@ -140,11 +132,11 @@ class EndpointHealth:
         found = snapshot.serving.get(service.key) if service.local else None
         if found is None or not found.ours:
             return None
-        return found if found.backends or snapshot.target_pools[found.name].health_checks else None
+        return found if not found.is_target_pool or snapshot.target_pools[found.name].health_checks else None
 
     def _may_serve(self, checker: LoadBalancer, vm: VmRef | None) -> bool:
         """A backend service's members are not kept current, but it calls only a member healthy."""
-        return vm in (self._snapshot().desired.wanted if checker.backends else checker.members)
+        return vm in (self._snapshot().desired.wanted if not checker.is_target_pool else checker.members)
 
     def _vm(self, endpoint: Endpoint) -> VmRef | None:
         return self._snapshot().desired.vm_of.get(endpoint.node or "")

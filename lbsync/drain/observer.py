@@ -8,6 +8,7 @@ from lbsync.core.load_balancer import LoadBalancer
 from lbsync.core.membership import excluded
 from lbsync.core.model import HEALTH_INTERVAL, Endpoint, Members, Node, Service, VmState
 from lbsync.core.ownership import target_pool_name
+from lbsync.core.parts import Part
 from lbsync.drain.backends import BackendWatch
 from lbsync.drain.constraints import Constraints
 from lbsync.drain.disruptions import Disruptions
@@ -45,20 +46,20 @@ class DrainObserver:
         self.pods = Pods(controller.cache.clients.kube)
         self.constraints = Constraints(controller.cache.clients.kube)
         self.disruptions = Disruptions(controller.cache.clients)
-        self.health = EndpointHealth(controller.cache.compute, self.backends.reader, lambda: self.snapshot)
+        self.health = EndpointHealth(controller.cache.compute, lambda: self.snapshot)
         self._served: dict[tuple[str, str], frozenset[str]] = {}
         self._out_since: dict[str, float] = {}
         self._had_room: set[str] = set()
         self._unready_before: set[Pod] = set()
 
     def refresh(self) -> Snapshot:
-        self.snapshot = self.backends.snapshot()
+        self.snapshot = self._controller.cache.snapshot()
         self._writable = {each.name: each for each in self.snapshot.load_balancers if each.writable}
         return self.snapshot
 
     async def relist(self) -> None:
         """For a decision that a watch must not make: it may lag, or have hung."""
-        await self._controller.cache.reread_cluster()
+        await self._controller.cache.read(Part.CLUSTER)
 
     async def read_constraints(self, names: Collection[str], services: Collection[ServiceState]) -> None:
         """For the Pods that have been read on these nodes."""
@@ -97,7 +98,6 @@ class DrainObserver:
             or any(endpoint.node in leaving for endpoint in endpoints)
         ]
         lifeless = frozenset(name for name, node in leaving.items() if self._lifeless(node))
-        unreadable = frozenset(name for name, node in leaving.items() if node.malformed)
         replicated = MarkedReplicated(snapshot.nodes.values())
         workloads = {
             key: WorkloadState(
@@ -115,7 +115,6 @@ class DrainObserver:
             services,
             served,
             lifeless,
-            unreadable,
             workloads,
             self.constraints.nowhere(inside, self.constraints.hosts(snapshot.nodes, leaving)),
             self.constraints.deployments,
@@ -129,9 +128,15 @@ class DrainObserver:
         """The Services whose endpoints are not known. Any node may host one of them."""
         snapshot = self.refresh()
         unknown = (
-            s for s in self._covered() if not snapshot.services_current or s.key not in snapshot.endpoints
+            s for s in self._covered() if not snapshot.has(Part.SERVICES) or s.key not in snapshot.endpoints
         )
-        return [Wait(Cause.UNKNOWN_ENDPOINTS, service.key) for service in unknown]
+        malformed = (
+            name for gap in snapshot.gaps_in(Part.CLUSTER) if gap.malformed for name in gap.names or [""]
+        )
+        return [
+            *(Wait(Cause.UNKNOWN_ENDPOINTS, service.key) for service in unknown),
+            *(Wait(Cause.MALFORMED, name) for name in malformed),
+        ]
 
     def without_room(self, state: DrainState) -> list[Wait]:
         """The load balancers that the remaining nodes have yet to join."""
@@ -156,7 +161,11 @@ class DrainObserver:
 
     def operations(self) -> list[Wait]:
         """For those that others had begun at the last load. An operation does not say whom it adds."""
-        changing = (each for each in self.refresh().load_balancers if each.changing and each.writable)
+        changing = (
+            each
+            for each in self.refresh().load_balancers
+            if each.name in self.snapshot.operations and each.writable
+        )
         return [Wait(Cause.OPERATION, each.label) for each in changing if self._controller.status(each.name)]
 
     def _covered(self) -> Iterator[Service]:
@@ -237,7 +246,7 @@ class DrainObserver:
         if pool := self._synced_pool(service):
             return frozenset(n for n in self._out_since if self.snapshot.desired.vm_of.get(n) in pool.members)
         found = self.snapshot.serving.get(service.key)
-        in_use = found.members - found.backends.draining if found and found.backends else frozenset()
+        in_use = found.members - found.draining if found and not found.is_target_pool else frozenset()
         return frozenset(
             name
             for name, since in self._out_since.items()

@@ -48,7 +48,7 @@ class Outlook:
         return [
             it
             for it in self.snapshot.load_balancers
-            if it.backends and it.ours and not vms.isdisjoint(it.members)
+            if not it.is_target_pool and it.ours and not vms.isdisjoint(it.members)
         ]
 
     def inside(self, service: ServiceState) -> list[Pod]:

@@ -5,6 +5,7 @@ import contextlib
 from collections.abc import Awaitable, Callable, Collection
 
 from lbsync.core.model import NO_MEMBERS, Node
+from lbsync.core.parts import Part
 from lbsync.drain import steps
 from lbsync.drain.context import DrainContext
 from lbsync.drain.waits import Cause, Wait, Waiting, summarize
@@ -68,18 +69,21 @@ class Runner:
     async def verify(self) -> bool:
         """Step 5: reads everything afresh. False when that shows more to do."""
         # One whole list of operations will do: in a busy project some operation is always running.
-        await self._cache.load(operations=not self._saw_operations)
-        if isinstance(error := self._cache.snapshot().operations_error, OUTAGES):
-            raise error
+        await self._cache.read(Part.TO_SYNC if self._saw_operations else Part.TO_SYNC | Part.OPERATIONS)
+        self._raise_outage(Part.OPERATIONS)
         self._saw_operations = True
         await self.drain.observer.backends.load(self._vms)
-        if isinstance(error := self.drain.observer.refresh().backends.error, OUTAGES):
-            raise error
+        self._raise_outage(Part.BACKEND_SERVICES)
         self.drain.observer.pods.forget()
         if not await self._advance():
             return False
         self.clearance().raise_if_incomplete()
         return True
+
+    def _raise_outage(self, part: Part) -> None:
+        for gap in self._cache.snapshot().gaps_in(part):
+            if isinstance(gap.problem, OUTAGES):
+                raise gap.problem
 
     def clearance(self) -> Clearance:
         snapshot, options = self.drain.observer.refresh(), self.drain.options

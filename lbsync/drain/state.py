@@ -138,8 +138,6 @@ class DrainState:
     """By leaving node, the Services that it has served during the drain."""
     lifeless: frozenset[str] = frozenset()
     """Leaving nodes that are dead and out anyway. No kubelet will ever end their endpoints."""
-    unreadable: frozenset[str] = frozenset()
-    """Leaving nodes that cannot be parsed, and so cannot be cordoned or labelled."""
     workloads: Mapping[Workload, WorkloadState] = field(default_factory=dict)
     nowhere: Mapping[Pod, str] = field(default_factory=dict)
     """The Pods that no other node would take, each with what keeps it."""
@@ -162,6 +160,3 @@ class DrainState:
     def inside(self, node: str | None) -> bool:
         """Whether it is a leaving node whose Pods have to move."""
         return node in self.leaving and node not in self.lifeless
-
-    def evictable(self, node: str | None) -> bool:
-        return self.inside(node) and node not in self.unreadable

@@ -70,9 +70,7 @@ async def make_room(drain: DrainContext, this: Round) -> None:
     state, served, replicated = this.state, this.state.served, _replicated(drain, this.state)
     begun = marks.Origin(drain.by, drain.controller.cache.clients.wall_time())
     edits: dict[str, Edit] = {
-        name: partial(cordon, node)
-        for name, node in state.leaving.items()
-        if name not in state.unreadable and cordon(node, node)
+        name: partial(cordon, node) for name, node in state.leaving.items() if cordon(node, node)
     }
     patched = await drain.edit(edits, this, "Cordoned nodes")
     if new := [node for node in patched if not (marks.is_cordoned(node) and marks.draining(node))]:
@@ -166,7 +164,7 @@ async def alert_ingress_gce(drain: DrainContext, this: Round) -> None:
 async def mark_departures(drain: DrainContext, this: Round) -> None:
     """Ends step 4: notes when connection draining began, so that a later run waits only for the rest."""
     nodes = this.state.leaving
-    unmarked = [node for node in nodes.values() if not (node.malformed or marks.left_at(node))]
+    unmarked = [node for node in nodes.values() if not marks.left_at(node)]
     times = drain.observer.backends.departures(list(filter(marks.draining, unmarked)))
     edits = {name: partial(marks.has_left, when=when) for name, when in times.items()}
     await drain.edit(edits, this, "Nodes have left the instance groups")
@@ -239,7 +237,6 @@ def _note_waits(drain: DrainContext, this: Round) -> None:
         *this.exclusion.waits,
         *(Wait(Cause.WAVE, node.name) for node in this.exclusion.free),
         *_obstacles(drain, state),
-        *(Wait(Cause.MALFORMED, name) for name in state.unreadable),
         *(
             Wait(Cause.FOREIGN_LABEL, name)
             for name, node in state.leaving.items()

@@ -6,6 +6,7 @@ from typing import Self
 from lbsync.core.membership import Verdict
 from lbsync.core.model import Node
 from lbsync.core.ownership import EVERY_POLICY
+from lbsync.core.parts import Part
 from lbsync.core.plan import Plan
 from lbsync.core.problem import Problem
 from lbsync.drain.selection import NodeSelector, Selection
@@ -44,7 +45,7 @@ class Undrain:
 
     @classmethod
     async def check(cls, clients: Clients, selection: Selection, listener: Listener | None = None) -> Self:
-        cache = await load_cache(clients, operations=True, optional_operations=True)
+        cache = await load_cache(clients, Part.TO_SYNC | Part.OPERATIONS, optional=Part.OPERATIONS)
         snapshot = cache.snapshot()
         nodes = await NodeSelector(clients.kube, selection).first(snapshot.nodes.values())
         # Only target pools are read here, so their absence proves nothing where other kinds serve.
@@ -74,7 +75,7 @@ class Undrain:
             events.note(
                 Occurrence(node, "Undrained", "The drain is lifted, and it rejoins the load balancers.")
             )
-        await cache.reread_cluster()
+        await cache.read(Part.CLUSTER)
         async with cache.following(), tasks.background(self.controller.run(), events.run()):
             await one_pass.converge(self.controller)
             await events.flush()

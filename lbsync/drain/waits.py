@@ -21,7 +21,7 @@ class Cause(enum.Enum):
 
     NO_NODE_REMAINS = "node", "an eligible, Ready node to remain", "Add a node pool."
     API_ERROR = "node", "the API server or Compute to answer", _DOCTOR
-    MALFORMED = "node", "a Node that can be read", "Look at it with `kubectl get node -o yaml`."
+    MALFORMED = "object", "a malformed object to be mended", "Look at it with `kubectl get -o yaml`."
     FOREIGN_LABEL = (
         "node",
         "someone's exclude label that says false to be removed",

@@ -40,12 +40,14 @@ def _load_balancers(outlook: Outlook) -> _Warnings:
     snapshot, ignored = outlook.snapshot, outlook.options.ignored
     found = references(snapshot.desired.hosts(outlook.state.leaving), snapshot.load_balancers, ignored)
     others = [
-        each for each in found if each.blocks and each.load_balancer.backends and not each.load_balancer.ours
+        each
+        for each in found
+        if each.blocks and not each.load_balancer.is_target_pool and not each.load_balancer.ours
     ]
     if others:
         names = tuple(each.load_balancer.label for each in others)
         yield DrainWarning("foreign_backends", backend_services_of_others(others), names)
-    found = [each for each in found if not each.load_balancer.backends]
+    found = [each for each in found if each.load_balancer.is_target_pool]
     yield _warning(
         "not_writable",
         "lbsync may not write to {}, where the nodes are listed too.",
@@ -66,7 +68,6 @@ def _load_balancers(outlook: Outlook) -> _Warnings:
 
 def _nodes(outlook: Outlook) -> _Warnings:
     snapshot, state = outlook.snapshot, outlook.state
-    yield _wait(Cause.MALFORMED, state.unreadable)
     labelled = (node for node in state.leaving.values() if marks.labelled_by_another(node))
     yield _wait(Cause.FOREIGN_LABEL, (node.name for node in labelled if not excluded(node, snapshot.version)))
     cordoned = all(snapshot.nodes[name].cordoned for name in state.remaining)
@@ -86,7 +87,7 @@ def _nodes(outlook: Outlook) -> _Warnings:
         (
             name
             for name, node in state.leaving.items()
-            if state.evictable(name) and not node.ready and name in occupied
+            if state.inside(name) and not node.ready and name in occupied
         ),
     )
 

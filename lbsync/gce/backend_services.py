@@ -29,8 +29,8 @@ class BackendServiceList:
     """A region's passthrough backend services."""
 
     items: list[BackendService] = field(default_factory=list)
-    nameless: int = 0
-    """Entries so malformed that we cannot say which backend service they are."""
+    malformed: list[str] = field(default_factory=list)
+    """The names of those that are left out because they cannot be parsed."""
 
 
 class _BackendJson(Shape, frozen=True):
@@ -45,15 +45,10 @@ class _DrainingJson(Shape, frozen=True):
     draining_timeout_sec: int = 0
 
 
-class _BackendServiceNameJson(Shape, frozen=True):
-    """What is still worth reading of a backend service that is malformed."""
-
-    name: str
-
-
-class _BackendServiceJson(_BackendServiceNameJson, frozen=True):
+class _BackendServiceJson(Shape, frozen=True):
     """A regional backend service of any scheme."""
 
+    name: str
     description: str = ""
     load_balancing_scheme: str = "EXTERNAL"
     backends: list[_BackendJson] | None = None
@@ -107,18 +102,17 @@ async def list_backend_services(compute: Compute, waiter: Waiter) -> BackendServ
             try:
                 found.items.extend(_if_passthrough(raw))
             except UNREADABLE:
-                found.nameless += 1
+                found.malformed.append(records.name_of(raw))
     return found
 
 
 def _if_passthrough(raw: msgspec.Raw) -> list[BackendService]:
-    try:
-        found = msgspec.json.decode(raw, type=_BackendServiceJson)
-    except UNREADABLE:
-        return [BackendService(msgspec.json.decode(raw, type=_BackendServiceNameJson).name, malformed=True)]
+    found = msgspec.json.decode(raw, type=_BackendServiceJson)
     if found.load_balancing_scheme not in _PASSTHROUGH:
         return []
     urls = [_GROUP_URL.search(backend.group) for backend in found.backends or ()]
+    if not all(urls):
+        raise msgspec.ValidationError("A backend names no group")
     # GKE keeps nodes in zonal groups only.
     zonal = (url for url in urls if url and url[1] == "zones")
     service = BackendService(
@@ -127,7 +121,6 @@ def _if_passthrough(raw: msgspec.Raw) -> list[BackendService]:
         groups=tuple(BackendGroup(url[2], url[4], is_neg=url[3] != "instanceGroups") for url in zonal),
         described_as=_described_service(found.description),
         draining_timeout=found.connection_draining.draining_timeout_sec,
-        malformed=not all(urls),
     )
     return [service]
 

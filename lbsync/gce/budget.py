@@ -5,7 +5,7 @@ import functools
 import heapq
 import re
 import time
-from collections import Counter
+from collections import Counter, deque
 from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -272,6 +272,28 @@ class Limits(NamedTuple):
         return next((cls(int(match[1]), int(match[2])) for match in found if match), None)
 
 
+class Share:
+    """A part of the read budget, for reads that recur and must leave room for all others."""
+
+    def __init__(self, calls_per_minute: float) -> None:
+        self._limit = max(1.0, calls_per_minute)
+        self._calls: deque[float] = deque()
+
+    @property
+    def left(self) -> int:
+        """How many more calls may be made now."""
+        while self._calls and self._calls[0] <= clock.now() - WINDOW:
+            self._calls.popleft()
+        return max(0, int(self._limit) - len(self._calls))
+
+    def spend(self, calls: int) -> None:
+        self._calls += [clock.now()] * calls
+
+    def interval(self, calls: int) -> float:
+        """The seconds that a poll of so many calls must wait between rounds."""
+        return WINDOW * calls / self._limit
+
+
 class Budget:
     """The limits on one process's calls to Compute."""
 
@@ -289,3 +311,6 @@ class Budget:
         self.reads = RateLimiter(ReadCeilings(reads_per_minute), wall_time)
         self.limits = Limits(writes_per_minute, reads_per_minute)
         self.wall_time = wall_time
+
+    def share(self, fraction: float) -> Share:
+        return Share(self.limits.reads * fraction)

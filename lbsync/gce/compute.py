@@ -15,6 +15,7 @@ from lbsync.gce.records import Operation, OperationBody
 from lbsync.gce.transport import MemberChange, Mutation
 from lbsync.util import clock
 from lbsync.util.backoff import Backoff
+from lbsync.util.decoding import UNREADABLE
 
 # About 13 MB of URLs: what one page may cost in memory, and in time away from the event loop.
 _MEMBERS_PER_PAGE = 100_000
@@ -35,8 +36,8 @@ class TargetPoolList:
     """All target pools of a region."""
 
     pools: list[TargetPool] = field(default_factory=list)
-    nameless: int = 0
-    """Entries so malformed that we cannot say which target pool they are."""
+    malformed: list[str] = field(default_factory=list)
+    """The names of those that are left out because they cannot be parsed."""
 
 
 class _MemberHealthJson(msgspec.Struct, rename="camel"):
@@ -86,10 +87,10 @@ class Compute:
         try:
             async for page in self.api.pages("targetPools.list", url, waiter, fields=fields, size=size):
                 for raw in page:
-                    if pool := records.target_pool(raw):
-                        found.pools.append(pool)
-                    else:
-                        found.nameless += 1
+                    try:
+                        found.pools.append(records.target_pool(raw))
+                    except UNREADABLE:
+                        found.malformed.append(records.name_of(raw))
                     if len(raw) > 100_000:
                         await asyncio.sleep(0)  # The Lease must be renewed between large ones.
         except errors.Rejected as error:
@@ -104,9 +105,11 @@ class Compute:
         url, params = self.regional_path("targetPools", name), {"fields": records.TARGET_POOL_FIELDS}
         try:
             raw = await self.api.read("targetPools.get", url, msgspec.Raw, waiter, params=params)
+            return records.target_pool(raw)
         except errors.ComputeNotFound:
             return None
-        return records.target_pool(raw) or TargetPool(name, malformed=True)
+        except UNREADABLE as error:
+            raise errors.ComputeUnavailable(f"Target pool {name} is malformed.", "Try again.") from error
 
     async def forwarding_rules(self, waiter: Waiter) -> list[ForwardingRule]:
         """An entry that cannot be read fails the list: it could be the one that points at an orphan."""

@@ -58,40 +58,39 @@ class _Description(msgspec.Struct):
     service: str = msgspec.field(name="kubernetes.io/service-name")
 
 
-def target_pool(raw: bytes | msgspec.Raw) -> TargetPool | None:
-    """None when not even its name can be read."""
-    try:
-        pool = msgspec.json.decode(raw, type=_TargetPoolJson)
-        members, whole = _members(pool.instances)
-    except UNREADABLE:
-        try:
-            return TargetPool(msgspec.json.decode(raw, type=_Named).name, malformed=True)
-        except UNREADABLE:
-            return None
+def name_of(raw: bytes | msgspec.Raw) -> str:
+    """That of a malformed resource. Empty when not even that can be read."""
+    with contextlib.suppress(*UNREADABLE):
+        return msgspec.json.decode(raw, type=_Named).name
+    return ""
+
+
+def target_pool(raw: bytes | msgspec.Raw) -> TargetPool:
+    """Raises one of UNREADABLE for a malformed one."""
+    pool = msgspec.json.decode(raw, type=_TargetPoolJson)
     return TargetPool(
         name=pool.name,
-        members=members,
+        members=_members(pool.instances),
         id=str(pool.id),
         described_as=described_service(pool.description),
         health_checks=tuple(last_segment(url) for url in pool.health_checks),
         backup_pool=last_segment(pool.backup_pool) or None,
         created=timestamp(pool.creation_timestamp),
-        malformed=not whole,
     )
 
 
-def _members(raw: msgspec.Raw) -> tuple[Members, bool]:
+def _members(raw: msgspec.Raw) -> Members:
     digest = hashlib.sha256(raw).digest()
     if (known := _by_digest.get(digest)) is not None:
-        return known, True
+        return known
     parsed = [_member(url) for url in msgspec.json.decode(raw, type=list[str] | None) or ()]
-    members = shared(frozenset(filter(None, parsed))) or NO_MEMBERS
-    whole = all(parsed)
-    if whole and members:
+    if not all(parsed):
+        raise msgspec.ValidationError("A member names no VM")
+    if members := shared(frozenset(filter(None, parsed))) or NO_MEMBERS:
         if len(_by_digest) > 20_000:  # One long-lived set can be spelled in ever new orders.
             _by_digest.clear()
         _by_digest[digest] = members
-    return members, whole
+    return members
 
 
 def described_service(description: str) -> str | None:

@@ -1,26 +1,16 @@
 """The reference check: may this node pool be deleted? Only a whole read can say yes."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 
-from lbsync.core.backend_service import BackendGroup, GroupMembers
 from lbsync.core.load_balancer import references
-from lbsync.core.model import NO_MEMBERS, Location, Members
+from lbsync.core.model import NO_MEMBERS, Members
 from lbsync.core.problem import Problem
-from lbsync.gce.compute import Compute
 from lbsync.gce.groups import InstanceGroup
 from lbsync.guard.clearance import clearance, gaps_of
-from lbsync.guard.reads import (
-    SnapshotSource,
-    our_operations,
-    read_cluster,
-    read_group,
-    read_region,
-    wait_for_operations,
-)
+from lbsync.guard.reads import GuardReads, our_operations, wait_for_operations
 from lbsync.guard.result import GuardResult, GuardVerdict
 from lbsync.guard.target import Target
-from lbsync.state.backend_services import read_groups
 from lbsync.state.clients import Clients
 from lbsync.state.snapshot import Snapshot
 from lbsync.util import tasks
@@ -50,23 +40,27 @@ async def check(
     clients: Clients, targets: Sequence[Target], options: GuardOptions | None = None
 ) -> list[GuardResult]:
     """A finding for each target, from reads that begin now. A failed read is a finding too."""
-    source, options = _CommandReads(clients), options or GuardOptions()
+    source, options = GuardReads(clients), options or GuardOptions()
     # The groups of backend services can take a whole minute's budget, so they are read once, and last.
-    findings = [await examine(target, source, options, with_backends=False) for target in targets]
+    findings = [await examine(target, source, options, with_groups=False) for target in targets]
     # Google's controller can add even a labelled node, from a list of Nodes that is older than the label.
     # Later operations are not waited for: in a busy cluster there is always one.
     clear = any(finding.verdict is GuardVerdict.CLEAR and finding.vms for finding in findings)
-    if clear and isinstance(first := source.read, Snapshot) and our_operations(first):
-        source = _CommandReads(clients, after=first)
+    if clear and not options.remote and our_operations(first := await source.cluster()):
+        try:
+            await wait_for_operations(clients.gce, first)
+        except Problem as problem:
+            return [GuardResult(target, GuardVerdict.UNKNOWN, problem=problem) for target in targets]
+        source = GuardReads(clients)
     ours = (finding.vms for finding in findings if finding.verdict is not GuardVerdict.OTHER_CLUSTER)
     options = replace(options, also_leaving=NO_MEMBERS.union(*ours))
     return [await examine(target, source, options) for target in targets]
 
 
 async def examine(
-    target: Target, source: SnapshotSource, options: GuardOptions, *, with_backends: bool = True
+    target: Target, source: GuardReads, options: GuardOptions, *, with_groups: bool = True
 ) -> GuardResult:
-    """The verdict on one node pool. Without `with_backends` it rests on the target pools alone."""
+    """The verdict on one node pool. Without `with_groups` it rests on the target pools alone."""
     try:
         snapshot = await (_region(target, source) if options.remote else _cluster(target, source, options))
         if snapshot is None:
@@ -75,8 +69,8 @@ async def examine(
         found = judge(target, snapshot, groups, options)
         if found.verdict is GuardVerdict.OTHER_CLUSTER and target.names_another(options.cluster):
             return found
-        wanted = snapshot.backends.groups_to_read(snapshot.owners, zones={vm.zone for vm in found.vms})
-        if not (wanted and with_backends):
+        wanted = snapshot.groups(zones={vm.zone for vm in found.vms})
+        if not (wanted and with_groups):
             return found
         try:
             members = await source.backend_groups(snapshot, wanted, found.vms)
@@ -84,12 +78,12 @@ async def examine(
             if found.verdict is not GuardVerdict.REFUSED:
                 return replace(found, verdict=GuardVerdict.UNKNOWN, problem=problem)
             return replace(found, notes=(*found.notes, problem.cause))
-        return judge(target, snapshot.with_backends(snapshot.backends.with_groups(members)), groups, options)
+        return judge(target, snapshot.with_groups(members), groups, options)
     except Problem as problem:
         return GuardResult(target, GuardVerdict.UNKNOWN, problem=problem)
 
 
-async def _cluster(target: Target, source: SnapshotSource, options: GuardOptions) -> Snapshot | None:
+async def _cluster(target: Target, source: GuardReads, options: GuardOptions) -> Snapshot | None:
     """None when the node pool is plainly another cluster's."""
     # A name can be misspelt, so it decides alone only where no VMs could contradict it.
     if target.names_another(options.cluster) and not target.places:
@@ -102,7 +96,7 @@ async def _cluster(target: Target, source: SnapshotSource, options: GuardOptions
     return snapshot
 
 
-async def _region(target: Target, source: SnapshotSource) -> Snapshot:
+async def _region(target: Target, source: GuardReads) -> Snapshot:
     if len(target.places) != 1:
         raise Problem(
             "Its VMs are in several projects or regions."
@@ -112,8 +106,10 @@ async def _region(target: Target, source: SnapshotSource) -> Snapshot:
     return await source.region(*target.places)
 
 
-async def _groups(target: Target, source: SnapshotSource) -> Groups:
-    return dict(zip(target.groups, await tasks.gather(*map(source.group, target.groups)), strict=True))
+async def _groups(target: Target, source: GuardReads) -> Groups:
+    return dict(
+        zip(target.groups, await tasks.gather(*map(source.instance_group, target.groups)), strict=True)
+    )
 
 
 def judge(target: Target, snapshot: Snapshot, groups: Groups, options: GuardOptions) -> GuardResult:
@@ -196,45 +192,3 @@ def _misnamed(target: Target, options: GuardOptions) -> str:
 def _gone(groups: Groups) -> str:
     gone = [str(group) for group, vms in groups.items() if vms is None]
     return f"Compute has no instance group {summarize_names(gone)}." if gone else ""
-
-
-class _CommandReads:
-    """One command's reads: each thing is read once for all its targets, the cluster even if that fails."""
-
-    def __init__(self, clients: Clients, *, after: Snapshot | None = None) -> None:
-        self.read: Snapshot | Problem | None = None
-        self._clients = clients
-        self._after = after
-        self._regions: dict[Location, Snapshot] = {}
-        self._groups: Groups = {}
-        self._backend_groups: dict[Location, dict[BackendGroup, GroupMembers]] = {}
-
-    async def cluster(self) -> Snapshot:
-        if self.read is None:
-            try:
-                if self._after:
-                    await wait_for_operations(self._clients.gce, self._after)
-                self.read = await read_cluster(self._clients)
-            except Problem as problem:
-                self.read = problem
-        if isinstance(self.read, Problem):
-            raise self.read
-        return self.read
-
-    async def region(self, location: Location) -> Snapshot:
-        if location not in self._regions:
-            self._regions[location] = await read_region(self._clients.gce, location)
-        return self._regions[location]
-
-    async def group(self, group: InstanceGroup) -> Members | None:
-        if group not in self._groups:
-            self._groups[group] = await read_group(self._clients.gce, group)
-        return self._groups[group]
-
-    async def backend_groups(
-        self, snapshot: Snapshot, groups: frozenset[BackendGroup], vms: Members
-    ) -> Mapping[BackendGroup, GroupMembers]:
-        location = snapshot.location
-        known = self._backend_groups.setdefault(location, {})
-        known |= await read_groups(Compute(self._clients.gce, location), groups - known.keys())
-        return {group: known[group] for group in groups}

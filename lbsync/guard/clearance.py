@@ -5,11 +5,10 @@ from dataclasses import dataclass
 
 from lbsync.core.load_balancer import LoadBalancer, Reference, count_by_kind, references
 from lbsync.core.model import NO_MEMBERS, Members, Node, Service, VmState
-from lbsync.core.ownership import Ownership
+from lbsync.core.parts import Part
 from lbsync.core.problem import Problem
 from lbsync.kube.objects import marks
-from lbsync.state.malformed import unresolved_gaps
-from lbsync.state.snapshot import Snapshot
+from lbsync.state.snapshot import LISTS, Snapshot
 from lbsync.util.wording import count, summarize_names
 
 
@@ -56,14 +55,14 @@ def clearance(
     `also_leaving` are to be deleted at the same time, so no Service can count on its endpoints there.
     """
     found = tuple(references(vms, snapshot.load_balancers, ignored))
-    unread = tuple(each for each in snapshot.load_balancers if not each.complete and each.blocks(ignored))
+    unread = tuple(each for each in snapshot.load_balancers if each.error and each.blocks(ignored))
     eligible = not vms.isdisjoint(snapshot.desired.wanted)
     judges_endpoints = bool(vms) and not accept_outage
     gaps = [
         *gaps_of(snapshot),
         *_incomplete(unread),
-        *unresolved_gaps([node.name for node in nodes if node.vm is None]),
-        *_unknown_use(snapshot, found, ignored),
+        *_unresolved([node.name for node in nodes if node.vm is None]),
+        *_unknown_use(snapshot),
         *(_unknown_operations(snapshot) if vms else ()),
         *(_unknown_endpoints(snapshot) if judges_endpoints else ()),
     ]
@@ -92,35 +91,31 @@ def stranded_services(snapshot: Snapshot, vms: Members, also_leaving: Members = 
 
 def gaps_of(snapshot: Snapshot) -> list[Problem]:
     """Each a reason why this snapshot cannot show that any VM at all is clear."""
-    return [*snapshot.gaps, *filter(None, [snapshot.none_found()])]
+    return [*(gap.problem for gap in snapshot.gaps_in(LISTS)), *filter(None, [snapshot.none_found()])]
 
 
-def _incomplete(broken: Sequence[LoadBalancer]) -> list[Problem]:
-    if not broken:
-        return []
-    cause = f"The members of {count_by_kind(broken)} cannot be read."
-    if error := next((each.backends.error for each in broken if each.backends and each.backends.error), None):
-        return [Problem(f"{cause} {error.cause}", error.remedy)]
-    collection = "backend-services" if broken[0].backends else "target-pools"
-    return [Problem(cause, f"Look with `gcloud compute {collection} describe`.")]
+def _incomplete(unread: Sequence[LoadBalancer]) -> Iterator[Problem]:
+    for error in filter(None, (each.error for each in unread[:1])):
+        yield Problem(f"The members of {count_by_kind(unread)} cannot be read. {error.cause}", error.remedy)
 
 
-def _unknown_use(snapshot: Snapshot, found: Collection[Reference], ignored: Container[str]) -> list[Problem]:
-    orphans = (each.load_balancer for each in found if each.load_balancer.ownership is Ownership.ORPHAN)
-    if not (names := [each.name for each in orphans if each.use is None and each.name not in ignored]):
-        return []
-    error = snapshot.rules_error or Problem("The forwarding rules have not been read.", "Try again.")
-    what = f"{count(len(names), 'orphaned target pool')} ({summarize_names(names)})"
-    return [Problem(f"{what} may carry traffic. {error.cause}", error.remedy)]
+def _unresolved(names: Collection[str]) -> list[Problem]:
+    cause = f"{count(len(names), 'Node')} ({summarize_names(names)}) cannot be resolved to a VM."
+    return [Problem(cause, "Try again once each has a gce:// provider ID, or is gone.")] if names else []
 
 
-def _unknown_operations(snapshot: Snapshot) -> list[Problem]:
+def _unknown_use(snapshot: Snapshot) -> Iterator[Problem]:
+    for gap in snapshot.gaps_in(Part.RULES):
+        yield Problem(
+            f"A load balancer of no Service may carry traffic. {gap.problem.cause}", gap.problem.remedy
+        )
+
+
+def _unknown_operations(snapshot: Snapshot) -> Iterator[Problem]:
     """Google's controller can add even a labelled node, from a list of Nodes that is older than the label."""
-    if (error := snapshot.operations_error) and any(snapshot.ours()):
-        return [
-            Problem(f"An operation may be adding the nodes to a target pool. {error.cause}", error.remedy)
-        ]
-    return []
+    for gap in snapshot.gaps_in(Part.OPERATIONS) if any(snapshot.ours()) else ():
+        cause = f"An operation may be adding the nodes to a target pool. {gap.problem.cause}"
+        yield Problem(cause, gap.problem.remedy)
 
 
 def _unknown_endpoints(snapshot: Snapshot) -> list[Problem]:

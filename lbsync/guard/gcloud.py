@@ -75,8 +75,7 @@ async def mismatch(aim: Aim, targets: Sequence[Target], clients: Clients) -> Pro
             "The gcloud command names no node pool, so the guard cannot vouch for it.",
             "If you mean it, run the guard alone, and then the command.",
         )
-    cache = Cache(clients)
-    await cache.locate()
+    cache = await Cache.open(clients)
     cluster = await _identify(cache)
     projects = {cache.compute.location.project, *(it.project for it in cache.cluster.nodes.items.values())}
     remedy = "Correct the command, or choose its cluster with --context."

@@ -1,11 +1,14 @@
-"""The reads that the guard's answer rests on: of the cluster, of a region alone, and of an instance group."""
+"""The reads that the guard's answer rests on: of the cluster, of a region alone, and of groups."""
 
-from collections.abc import Mapping
-from typing import Protocol
+import math
+from collections.abc import Awaitable, Callable, Collection, Hashable, Mapping
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any, TypeVar
 
 from lbsync.core.backend_service import BackendGroup, GroupMembers
-from lbsync.core.load_balancer import LoadBalancer, LoadBalancerKind
 from lbsync.core.model import Location, Members
+from lbsync.core.parts import Part
 from lbsync.core.plan import Priority
 from lbsync.core.problem import Problem
 from lbsync.gce.api import Api
@@ -13,61 +16,82 @@ from lbsync.gce.budget import Waiter
 from lbsync.gce.compute import Compute
 from lbsync.gce.groups import InstanceGroup, managed_vms
 from lbsync.gce.records import Operation
-from lbsync.state.backend_services import BackendServices
+from lbsync.state.backend_services import read_groups
+from lbsync.state.cache import Cache, load_cache
 from lbsync.state.clients import Clients
-from lbsync.state.every_kind import load_with_backend_services
-from lbsync.state.malformed import nameless_gaps
 from lbsync.state.snapshot import Snapshot
 from lbsync.util import tasks
+from lbsync.util.shared_reads import SharedReads
 
-# A hint for the size of pages. A remote read cannot count the Nodes.
-_REMOTE_SIZE = 1_000
+T = TypeVar("T")
 
 
-class SnapshotSource(Protocol):
-    """Where the check gets its reads. The webhook shares them between requests."""
+@dataclass
+class GuardReads:
+    """Where a check gets its reads. Each thing is read once, even if that fails."""
 
-    async def cluster(self) -> Snapshot: ...
+    clients: Clients
+    shared: SharedReads[Hashable, Any] = field(default_factory=SharedReads)
+    after: int = 0
+    """Only a read that began after this tick will do."""
+    oldest: float = math.inf
+    """The tick of the oldest read that it has given out."""
 
-    async def region(self, location: Location) -> Snapshot: ...
+    async def cluster(self) -> Snapshot:
+        """Without the members of backend services: which of those matter depends on the node pool."""
+        return await self._get("cluster", self._read_cluster)
 
-    async def group(self, group: InstanceGroup) -> Members | None: ...
+    async def region(self, location: Location) -> Snapshot:
+        async def read() -> Snapshot:
+            cache = Cache.of_region(self.clients, location)
+            await cache.read(Part.TARGET_POOLS | Part.BACKEND_SERVICES)
+            return cache.snapshot()
+
+        return await self._get(location, read)
+
+    async def instance_group(self, group: InstanceGroup) -> Members | None:
+        """The VMs of a node pool's own group. None for one that does not exist."""
+
+        async def read() -> Members | None:
+            try:
+                return await managed_vms(self.clients.gce, group, Waiter(Priority.RESCUE))
+            except Problem as error:
+                raise Problem(
+                    f"Instance group {group} cannot be read. {error.cause}", error.remedy
+                ) from error
+
+        return await self._get(group, read)
 
     async def backend_groups(
         self, snapshot: Snapshot, groups: frozenset[BackendGroup], vms: Members
     ) -> Mapping[BackendGroup, GroupMembers]:
         """The members of the snapshot's `groups`, to tell whether they hold any of `vms`."""
+        compute = Compute(self.clients.gce, snapshot.location)
 
+        async def read(keys: Collection[Any]) -> dict[Hashable, GroupMembers]:
+            members = await read_groups(compute, [group for _, group in keys])
+            return {key: members[key[1]] for key in keys}
 
-async def read_cluster(clients: Clients) -> Snapshot:
-    """No answer of the guard depends on a heartbeat, so none is read.
+        found = await self.shared.get_many([(compute.location, group) for group in groups], read)
+        return {group: found[compute.location, group].value for group in groups}
 
-    Nor are the members of backend services: which of those matter depends on the node pool.
-    """
-    cache, backends = await load_with_backend_services(clients, operations=True)
-    return cache.snapshot().with_backends(backends.view)
+    async def _read_cluster(self) -> Snapshot:
+        cache = await load_cache(self.clients, Part.TO_SYNC | Part.OPERATIONS | Part.BACKEND_SERVICES)
+        return cache.snapshot()
 
+    async def _attempt(self, read: Callable[[], Awaitable[T]]) -> T | Problem:
+        try:
+            return await read()
+        except Problem as problem:
+            return problem
 
-async def read_region(api: Api, location: Location) -> Snapshot:
-    """With no Services to prove whose they are, every load balancer is foreign, and blocks."""
-    compute = Compute(api, location)
-    backends = BackendServices(compute, None)
-    async with tasks.group() as reads:
-        reads.create_task(backends.load_list())
-        found = await compute.target_pools(Waiter(Priority.RESCUE), typical_size=_REMOTE_SIZE)
-    load_balancers = [
-        LoadBalancer(LoadBalancerKind.TARGET_POOL, pool.name, pool.members, complete=not pool.malformed)
-        for pool in found.pools
-    ]
-    gaps = nameless_gaps(found.nameless, "target pool")
-    return Snapshot(location=location, load_balancers=load_balancers, gaps=gaps).with_backends(backends.view)
-
-
-async def read_group(api: Api, group: InstanceGroup) -> Members | None:
-    try:
-        return await managed_vms(api, group, Waiter(Priority.RESCUE))
-    except Problem as error:
-        raise Problem(f"Instance group {group} cannot be read. {error.cause}", error.remedy) from error
+    async def _get(self, key: Hashable, read: Callable[[], Awaitable[T]]) -> T:
+        found = await self.shared.get(key, partial(self._attempt, read), after=self.after)
+        outcome: T | Problem = found.value
+        if isinstance(outcome, Problem):
+            raise Problem(outcome.cause, outcome.remedy)
+        self.oldest = min(self.oldest, found.began)
+        return outcome
 
 
 def our_operations(snapshot: Snapshot) -> list[Operation]:

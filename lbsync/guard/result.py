@@ -84,7 +84,7 @@ class GuardResult:
         if self.blocking and all(map(_in_managed_group, self.blocking)):
             return _never_drained(self.blocking)
         if self.remote:
-            kind = "load balancer" if any(r.load_balancer.backends for r in self.blocking) else "target pool"
+            kind = "load balancer" if self.blocking != _on_target_pools(self.blocking) else "target pool"
             pinned = list(filter(_in_managed_group, self.blocking))
             return (
                 f"Run `{self.drain_command}` in its own cluster, then delete it. Delete any orphaned or "
@@ -98,7 +98,7 @@ class GuardResult:
         steps = []
         if held := _on_target_pools(self._blocking(Ownership.READ_ONLY)):
             steps.append(
-                f"lbsync does not write to {_counted(held)} of ignored, departing or malformed "
+                f"lbsync does not write to {_counted(held)} of ignored or departing "
                 "Services; Google's controller follows a drain in its own time."
             )
         if foreign := _on_target_pools(self._blocking(Ownership.FOREIGN)):
@@ -119,7 +119,9 @@ class GuardResult:
     @property
     def warnings(self) -> list[str]:
         found = list(self.notes)
-        if leaked := [each for each in self._passed(Ownership.ORPHAN) if each.load_balancer.backends]:
+        if leaked := [
+            each for each in self._passed(Ownership.ORPHAN) if not each.load_balancer.is_target_pool
+        ]:
             found.append(f"Listed by {_counted(leaked)} whose Service is gone.")
         if orphans := _on_target_pools(self._passed(Ownership.ORPHAN)):
             found.append(f"Listed by orphaned {_plural(orphans)} {_names(orphans)}; see `lbsync orphans`.")
@@ -156,7 +158,9 @@ def _names(references: list[Reference]) -> str:
 
 def backend_services_of_others(blocking: list[Reference]) -> str:
     """The ways past those of `blocking` that are on backend services and belong to no Service."""
-    others = [each for each in blocking if each.load_balancer.backends and not each.load_balancer.ours]
+    others = [
+        each for each in blocking if not each.load_balancer.is_target_pool and not each.load_balancer.ours
+    ]
     steps = [_never_drained(pinned)] if (pinned := list(filter(_in_managed_group, others))) else []
     if rest := [each for each in others if not _in_managed_group(each)]:
         in_use = next((f" ({why})" for each in rest if (why := each.load_balancer.in_use)), "")
@@ -168,8 +172,7 @@ def backend_services_of_others(blocking: list[Reference]) -> str:
 
 
 def _in_managed_group(reference: Reference) -> bool:
-    backends = reference.load_balancer.backends
-    return bool(backends and backends.in_managed_groups & reference.members)
+    return bool(reference.load_balancer.in_managed_groups & reference.members)
 
 
 def _never_drained(references: list[Reference]) -> str:
@@ -181,7 +184,7 @@ def _never_drained(references: list[Reference]) -> str:
 
 
 def _on_target_pools(references: list[Reference]) -> list[Reference]:
-    return [reference for reference in references if not reference.load_balancer.backends]
+    return [reference for reference in references if reference.load_balancer.is_target_pool]
 
 
 def _plural(references: list[Reference]) -> str:

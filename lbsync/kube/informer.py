@@ -3,16 +3,17 @@
 import asyncio
 import contextlib
 from collections.abc import Callable, Collection
-from typing import Generic, NoReturn, Protocol, TypeVar
+from typing import Generic, NoReturn, TypeVar
 
 import structlog
 
 from lbsync.kube import errors
 from lbsync.kube.client import Kube
 from lbsync.kube.framing import WatchEvent
-from lbsync.kube.objects.records import Kind, identify
+from lbsync.kube.objects.records import Kind, Raw, identify
 from lbsync.util import clock, tasks
 from lbsync.util.backoff import Backoff
+from lbsync.util.decoding import UNREADABLE
 from lbsync.util.wording import summarize_names
 
 log = structlog.get_logger()
@@ -29,14 +30,7 @@ _SHORT_OUTAGE = 10.0
 _FEW = 10
 
 
-class _Cached(Protocol):
-    """A record that an informer can hold."""
-
-    @property
-    def malformed(self) -> bool: ...
-
-
-T = TypeVar("T", bound=_Cached)
+T = TypeVar("T")
 
 
 class Informer(Generic[T]):
@@ -55,13 +49,13 @@ class Informer(Generic[T]):
         self.items: dict[str, T] = {}
         self.listed = 0
         """The tick at which the newest whole list began."""
-        self.nameless = 0
-        """Objects too malformed to have a name. Any of them could be the one that seems absent."""
-        self.unparsed: set[str] = set()
-        """The keys of the records that are marked as malformed."""
+        self.malformed: set[str] = set()
+        """The keys of the objects that are left out because they cannot be parsed. "" is one with no name."""
         self.unchecked: dict[str, int] = {}
         """The keys that wait for a check, each with the tick at which it was asked for."""
         self.stale = True
+        self.error: errors.KubeError | None = None
+        """Why it went stale."""
         self.heard_at: float | None = None
         """When the server last showed that this copy is up to date."""
         self.watching = asyncio.Event()
@@ -83,7 +77,7 @@ class Informer(Generic[T]):
     @property
     def current(self) -> bool:
         """Whether absence from this copy means absence from the cluster."""
-        return not self.stale and not self.nameless
+        return not self.stale and not self.malformed
 
     def request_list(self, *, after: int) -> None:
         """Has `follow` see to a list that begins after this tick."""
@@ -106,31 +100,27 @@ class Informer(Generic[T]):
         try:
             await self.load()
         except errors.KubeError as error:
-            self._distrust(error.cause, relist=True)
+            self._distrust(error, relist=True)
             self.request_list(after=clock.tick())
 
     async def _list(self) -> None:
-        began, nameless, version = clock.tick(), 0, ""
+        began, version, malformed = clock.tick(), "", set[str]()
         found: dict[str, T] = {}
         async for page in self._kube.pages(self.resource):
             version = page.metadata.resource_version
             for raw in page.items or ():
                 key = identify(raw).key
-                nameless += not key
-                if key and (record := self._parse(raw, key)) is not None:
+                if (record := self._record(raw, key, malformed)) is not None:
                     found[key] = self.items[key] if self.items.get(key) == record else record
 
         before, self.items = self.items, found
-        self.unparsed = {key for key, record in found.items() if record.malformed}
+        self._note_malformed(malformed)
         self.unchecked = {key: asked for key, asked in self.unchecked.items() if asked > began}
-        self._version, self.listed, self.nameless = version, began, nameless
+        self._version, self.listed = version, began
         self.stale, self.heard_at = False, clock.now()
         if self._open_watch:
             self._open_watch.cancel()  # It may be behind this list, and would take the copy back in time.
         changed = [key for key in {**found, **before} if before.get(key) is not found.get(key)]
-        self._report_malformed(self.unparsed.intersection(changed))
-        if nameless:
-            log.warning("Skipping objects without a name", resource=self.resource.plural, count=nameless)
         for key in changed:
             self._on_change(before.get(key), found.get(key))
         self._on_trust()
@@ -156,7 +146,7 @@ class Informer(Generic[T]):
             self.resource, namespace or None, {"fieldSelector": f"metadata.name={name}"}
         )
         try:
-            found = [self._parse(raw, key) async for page in pages for raw in page.items or ()]
+            found = [self._record(raw, key, set()) async for page in pages for raw in page.items or ()]
         except errors.KubeError:
             return False
         return next(iter(found), None) == self.items.get(key)
@@ -174,10 +164,10 @@ class Informer(Generic[T]):
             except errors.KubeError as error:
                 if isinstance(error, errors.KubeDenied) and (strict or not self.watching.is_set()):
                     raise
-                self._distrust(error.cause, relist=isinstance(error, errors.Expired))
+                self._distrust(error, relist=isinstance(error, errors.Expired))
                 asked = error.retry_after
             except TimeoutError:
-                self._distrust("The watch has gone silent.", relist=True)
+                self._distrust(errors.KubeUnavailable("The watch has gone silent."), relist=True)
             if clock.now() - began > _LONG_WATCH or not self.stale:
                 self._attempts = 1
             if self.stale or self._list_after > self.listed:
@@ -221,19 +211,26 @@ class Informer(Generic[T]):
         key = identity.key
         if not key:
             raise errors.Expired("The watch sent an object without a name.")
-        old = self.items.get(key)
-        new = None if event.type == "DELETED" else self._parse(event.object, key)
+        old, malformed = self.items.get(key), self.malformed - {key}
+        new = None if event.type == "DELETED" else self._record(event.object, key, malformed)
+        if malformed != self.malformed:
+            self._note_malformed(malformed)
+            self._on_trust()
         if new == old:
             return
-        self.unparsed.discard(key)
         if new is None:
             del self.items[key]
         else:
             self.items[key] = new
-            if new.malformed:
-                self.unparsed.add(key)
-                self._report_malformed([key])
         self._on_change(old, new)
+
+    def _record(self, raw: Raw, key: str, malformed: set[str]) -> T | None:
+        """None for an object that is not worth keeping, and for one whose key it adds to `malformed`."""
+        with contextlib.suppress(*UNREADABLE):
+            if key:
+                return self._parse(raw, key)
+        malformed.add(key)
+        return None
 
     def _trust(self) -> None:
         if clock.now() - self._stale_since > _SHORT_OUTAGE:
@@ -244,17 +241,19 @@ class Informer(Generic[T]):
         log.info("The watch has caught up", resource=self.resource.plural)
         self._on_trust()
 
-    def _distrust(self, why: str, *, relist: bool) -> None:
+    def _distrust(self, error: errors.KubeError, *, relist: bool) -> None:
         self.tried.set()
+        self.error = error
         if relist:
             self._version = None
         if not self.stale:
             self.stale, self._stale_since = True, clock.now()
-            log.warning("The view is stale; removals wait", resource=self.resource.plural, error=why)
+            log.warning("The view is stale; removals wait", resource=self.resource.plural, error=error.cause)
             self._on_trust()
 
-    def _report_malformed(self, keys: Collection[str]) -> None:
-        if keys:
+    def _note_malformed(self, keys: set[str]) -> None:
+        if new := keys - self.malformed:
             log.warning(
-                "Skipping malformed objects", resource=self.resource.plural, names=summarize_names(keys)
+                "Skipping malformed objects", resource=self.resource.plural, names=summarize_names(new)
             )
+        self.malformed = keys

@@ -2,8 +2,9 @@
 
 from collections.abc import AsyncIterator, Mapping
 from contextlib import AbstractAsyncContextManager
-from typing import Protocol
+from typing import NoReturn, Protocol
 
+from lbsync.core.problem import Problem
 from lbsync.util.reply import Reply
 
 
@@ -21,3 +22,18 @@ class KubeTransport(Protocol):
         self, path: str, params: Mapping[str, str]
     ) -> AbstractAsyncContextManager[Reply | AsyncIterator[bytes]]:
         """The body of a GET as it arrives, or the whole reply if that is a refusal."""
+
+
+class NoCluster:
+    """Stands in for a cluster that cannot be reached at all. Every call raises the reason."""
+
+    server = "no cluster"
+
+    def __init__(self, why: Problem) -> None:
+        self._why = why
+
+    async def request(self, method: str, path: str, params: Mapping[str, str], body: object = None) -> Reply:
+        raise self._why
+
+    def stream(self, path: str, params: Mapping[str, str]) -> NoReturn:
+        raise self._why

@@ -26,7 +26,7 @@ class Evidence(enum.Enum):
 
 
 @dataclass(frozen=True, slots=True)
-class Part:
+class Component:
     """A resource that belongs to an orphan alone, and is deleted with it."""
 
     kind: Kind
@@ -50,7 +50,7 @@ class Orphan:
 
     name: str
     evidence: Evidence
-    parts: tuple[Part, ...]
+    parts: tuple[Component, ...]
     age: float | None = None
     service: str | None = None
     address: str | None = None

@@ -8,7 +8,7 @@ from lbsync.core.problem import Problem
 from lbsync.gce import balancers
 from lbsync.gce.balancers import Kind
 from lbsync.gce.compute import Compute
-from lbsync.orphans.model import Orphan, Part
+from lbsync.orphans.model import Component, Orphan
 from lbsync.orphans.survey import NotAnOrphan, Survey, survey
 from lbsync.state.clients import Clients
 from lbsync.telemetry import audit
@@ -39,7 +39,7 @@ class OrphanDeletion:
     named: bool
     state: DeletionState = DeletionState.UNFINISHED
     reason: str = ""
-    deleted: list[Part] = field(default_factory=list)
+    deleted: list[Component] = field(default_factory=list)
 
 
 def choose(found: Survey, names: Sequence[str] = ()) -> list[OrphanDeletion]:
@@ -89,7 +89,7 @@ def _batches(removals: Sequence[OrphanDeletion], most_reads: int) -> Iterator[li
         yield batch
 
 
-def _parts_left(removal: OrphanDeletion, fresh: Survey) -> tuple[Part, ...]:
+def _parts_left(removal: OrphanDeletion, fresh: Survey) -> tuple[Component, ...]:
     name = removal.orphan.name
     try:
         orphan = fresh.named(name)
@@ -110,8 +110,8 @@ def _parts_left(removal: OrphanDeletion, fresh: Survey) -> tuple[Part, ...]:
     return orphan.parts
 
 
-async def _delete(compute: Compute, parts: Sequence[Part], deleted: list[Part]) -> None:
-    async def one(part: Part) -> None:
+async def _delete(compute: Compute, parts: Sequence[Component], deleted: list[Component]) -> None:
+    async def one(part: Component) -> None:
         await balancers.delete(compute, part.kind, part.name)
         deleted.append(part)
 

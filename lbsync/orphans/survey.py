@@ -4,16 +4,18 @@ from collections import defaultdict
 from collections.abc import Collection, Iterator
 from dataclasses import replace
 
+from lbsync.core.load_balancer import OrphanUse
 from lbsync.core.model import ForwardingRule, TargetPool, VmRef, VmState
-from lbsync.core.orphan_use import OrphanUse, why_not_own
-from lbsync.core.ownership import Ownership, has_stock_name, why_not_orphan
+from lbsync.core.orphans import why_not_orphan, why_not_own
+from lbsync.core.ownership import Ownership, has_stock_name
+from lbsync.core.parts import Part
 from lbsync.core.problem import Problem
 from lbsync.gce import balancers
 from lbsync.gce.balancers import Entry, Inventory, Kind
 from lbsync.gce.compute import Compute
 from lbsync.orphans import health
-from lbsync.orphans.model import Evidence, Kept, Orphan, Part
-from lbsync.state.cache import read_snapshot
+from lbsync.orphans.model import Component, Evidence, Kept, Orphan
+from lbsync.state.cache import load_cache
 from lbsync.state.clients import Clients
 from lbsync.state.snapshot import Snapshot
 from lbsync.util.wording import count, did_you_mean, summarize_names
@@ -33,7 +35,7 @@ class Survey:
         self._snapshot = snapshot
         self._found = found
         self._now = now
-        self._rules = {rule.name: rule for rule in snapshot.forwarding_rules or ()}
+        self._rules = {rule.name: rule for rule in snapshot.region.rules or ()}
         self._rules_to: defaultdict[str | None, list[ForwardingRule]] = defaultdict(list)
         for rule in self._rules.values():
             self._rules_to[rule.target_pool].append(rule)
@@ -43,7 +45,7 @@ class Survey:
                 self._users_of[check].add(pool.name)
 
         leaked = (each for each in snapshot.load_balancers if each.ownership is Ownership.ORPHAN)
-        orphans = [self._whole(snapshot.target_pools[each.name], each.use or OrphanUse()) for each in leaked]
+        orphans = [self._whole(snapshot.target_pools[each.name], each.use) for each in leaked]
         # Health checks are global: any other lone one is likely a live load balancer's in another region.
         orphans += filter(None, map(self._lone_check, found.deleted_by_us))
         self.orphans = _in_order(orphans)
@@ -74,13 +76,8 @@ class Survey:
             found.append(
                 Problem(f"The VMs of {zones} cannot be read, so orphans may be missing.", "Try again.")
             )
-        malformed = sum(each.nameless for each in snapshot.skipped if each.hides_members) + sum(
-            pool.malformed and has_stock_name(name) and not snapshot.owners.deriving(name)
-            for name, pool in snapshot.target_pools.items()
-        )
-        if malformed:
-            cause = f"{count(malformed, 'target pool')} cannot be read whole, so orphans may be missing."
-            found.append(Problem(cause, "Try again."))
+        for gap in snapshot.gaps_in(Part.TARGET_POOLS):
+            found.append(Problem(f"{gap.problem.cause} So orphans may be missing.", "Try again."))
         if names := self.health_errors:
             first = names[min(names)]
             which = f"{count(len(names), 'orphan')} ({summarize_names(names)})"
@@ -90,13 +87,13 @@ class Survey:
     @property
     def unreadable_zones(self) -> list[str]:
         """A target pool with a member in one of these is not listed, though it may be an orphan."""
-        return sorted(self._snapshot.zone_errors)
+        return [zone for gap in self._snapshot.gaps_in(Part.VMS) for zone in gap.names]
 
     def named(self, name: str) -> Orphan | None:
         """None if lbsync has deleted all of it already. Raises a Problem if it is no orphan."""
         if orphan := self.orphans.get(name) or self._lone_check(name):
             return orphan
-        if pool := self._snapshot.target_pools.get(name):
+        if pool := next((each for each in self._snapshot.load_balancers if each.name == name), None):
             raise NotAnOrphan(
                 f"Target pool {name} is not an orphan: {why_not_orphan(pool, self._snapshot.owners)}."
             )
@@ -123,7 +120,10 @@ class Survey:
         return Orphan(
             name=pool.name,
             evidence=Evidence.ADDRESS_IN_USE if use.service else self._evidence(pool, age, living),
-            parts=(Part("targetPools", pool.name, pool.id), *(p for p in sorted_out if isinstance(p, Part))),
+            parts=(
+                Component("targetPools", pool.name, pool.id),
+                *(p for p in sorted_out if isinstance(p, Component)),
+            ),
             age=age,
             service=pool.described_as,
             address=rule.address if rule and rule.target_pool == pool.name else None,
@@ -152,17 +152,17 @@ class Survey:
         state = self._snapshot.desired.state
         return sorted(vm for vm in pool.members if state(vm) not in (VmState.ABSENT, VmState.STOPPED))
 
-    def _forwarding_rules(self, pool: TargetPool) -> Iterator[Part | Kept]:
+    def _forwarding_rules(self, pool: TargetPool) -> Iterator[Component | Kept]:
         others = (rule for rule in self._rules_to[pool.name] if rule.name != pool.name)
         for rule in (*others, *filter(None, [self._rules.get(pool.name)])):
             why = why_not_own(rule, pool)
             yield (
                 Kept("forwardingRules", rule.name, why)
                 if why
-                else Part("forwardingRules", rule.name, rule.id)
+                else Component("forwardingRules", rule.name, rule.id)
             )
 
-    def _firewalls(self, pool: TargetPool) -> Iterator[Part | Kept]:
+    def _firewalls(self, pool: TargetPool) -> Iterator[Component | Kept]:
         for_check = f"k8s-{pool.name}-http-hc"
         for name in (f"k8s-fw-{pool.name}", f"k8s-fw-{pool.name}-deny", for_check):
             if firewall := self._found.firewalls.get(name):
@@ -171,14 +171,14 @@ class Survey:
                 else:
                     yield _if_described("firewalls", firewall, pool.described_as)
 
-    def _checks(self, pool: TargetPool) -> Iterator[Part | Kept]:
+    def _checks(self, pool: TargetPool) -> Iterator[Component | Kept]:
         for name in pool.health_checks:
             if name != pool.name:
                 yield Kept("httpHealthChecks", name, "is not this load balancer's own")
         if check := self._found.checks.get(pool.name):
             yield self._own_check(check)
 
-    def _own_check(self, check: Entry) -> Part | Kept:
+    def _own_check(self, check: Entry) -> Component | Kept:
         if others := self._users_of[check.name] - {check.name}:
             return Kept("httpHealthChecks", check.name, f"is used by {summarize_names(others)}")
         # Google's controller describes a check by the load balancer's name, not by the Service's.
@@ -205,25 +205,19 @@ def _in_order(orphans: Collection[Orphan]) -> dict[str, Orphan]:
     return {orphan.name: orphan for orphan in sorted(orphans, key=lambda it: (not it.proven, it.name))}
 
 
-def _if_described(kind: Kind, entry: Entry, expected: str | None) -> Part | Kept:
+def _if_described(kind: Kind, entry: Entry, expected: str | None) -> Component | Kept:
     if entry.described_as != expected:
         return Kept(kind, entry.name, "is described as something else")
-    return Part(kind, entry.name, str(entry.id))
+    return Component(kind, entry.name, str(entry.id))
 
 
 async def survey(
     clients: Clients, *, health_of: Collection[str] | None = None, health_seconds: float | None = None
 ) -> Survey:
     """Health is read for the orphans in `health_of`, by default all, for at most `health_seconds`."""
-    snapshot = await read_snapshot(clients)
+    snapshot = (await load_cache(clients, Part.TO_SYNC | Part.HEARTBEATS)).snapshot()
     snapshot.raise_if_none_found()
-    if snapshot.rules_error:
-        raise snapshot.rules_error
-    if not snapshot.owners.complete:
-        raise Problem(
-            "A Service is too malformed to have a UID, and any seeming orphan could be its load balancer.",
-            "Find it with `kubectl get services --all-namespaces`, and mend or delete it.",
-        )
+    snapshot.require(Part.RULES | Part.SERVICES)  # A Service that is missing could own any seeming orphan.
     compute = Compute(clients.gce, snapshot.location)
     found = Survey(snapshot, await balancers.inventory(compute), clients.wall_time())
     await found.read_health(compute, health_of, health_seconds)

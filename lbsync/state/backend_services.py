@@ -1,25 +1,29 @@
 """The load balancers on backend services. They are read only on request, so a daemon at rest pays nothing."""
 
 import asyncio
+import contextlib
 from collections import defaultdict
-from collections.abc import Collection, Container
-from dataclasses import replace
+from collections.abc import Collection
 
 from lbsync.core.backend_service import BackendGroup, GroupMembers, cluster_hash, cluster_hash_in
-from lbsync.core.backend_view import BackendView
 from lbsync.core.load_balancer import LoadBalancer
-from lbsync.core.model import NO_MEMBERS, Members
+from lbsync.core.model import VmRef
 from lbsync.core.ownership import Owners
+from lbsync.core.parts import Gap, Part, malformed_gaps
 from lbsync.core.plan import Priority
 from lbsync.core.problem import Problem
-from lbsync.gce import errors
-from lbsync.gce.backend_services import empty_negs, group_members, healthy_members, list_backend_services
+from lbsync.gce.backend_services import (
+    BackendServiceList,
+    empty_negs,
+    group_members,
+    healthy_members,
+    list_backend_services,
+)
 from lbsync.gce.budget import Waiter
 from lbsync.gce.compute import Compute
 from lbsync.kube.client import Kube
 from lbsync.kube.resources import NAMESPACES
 from lbsync.state.clients import OUTAGES
-from lbsync.state.malformed import nameless_gaps
 from lbsync.util import tasks
 
 # Someone waits for each of these reads, and the largest check needs nearly the whole budget.
@@ -31,94 +35,51 @@ _WORTH_A_LIST = 3
 
 
 class BackendServices:
-    """Reads them into `view`, for `Snapshot.with_backends`. A read that fails is recorded there too."""
+    """What has been read of them. No watch or resync keeps it current."""
 
-    def __init__(self, compute: Compute, kube: Kube | None) -> None:
-        self.view = BackendView()
+    def __init__(self, compute: Compute, kube: Kube) -> None:
+        self.listed = BackendServiceList()
+        self.groups: dict[BackendGroup, GroupMembers] = {}
+        self.cluster_hashes = frozenset[str]()
         self._compute = compute
         self._kube = kube
 
-    async def load(self, owners: Owners, *, zones: Container[str] | None = None) -> None:
-        """All three steps, for `owners` that a watch keeps current. `zones` narrows the groups."""
-        await self.load_list()
-        await self.identify(owners)
-        groups = self.view.groups_to_read(owners, zones=zones)
-        self.view = self.view.with_groups(await read_groups(self._compute, groups))
+    def gaps(self) -> list[Gap]:
+        return malformed_gaps(Part.BACKEND_SERVICES, "backend service", self.listed.malformed)
 
-    def raise_if_denied(self) -> None:
-        """For a caller that would otherwise wait for a read that cannot succeed."""
-        view = self.view
-        for error in (view.error, view.rules_error, *(each.error for each in view.groups.values())):
-            if isinstance(error, errors.ComputeDenied):
-                raise error
-
-    async def load_list(self) -> None:
+    async def load(self) -> None:
         """One call. The members that were read stay as they are."""
         try:
-            found = await list_backend_services(self._compute, Waiter(_PRIORITY))
-        except Problem as problem:
-            self.view = replace(self.view, listed=None, error=problem)
-        else:
-            malformed = nameless_gaps(found.nameless, "backend service")
-            self.view = replace(self.view, listed=found.items, malformed=malformed, error=None)
+            self.listed = await list_backend_services(self._compute, Waiter(_PRIORITY))
+        except Problem:
+            self.listed = BackendServiceList()
+            raise
 
-    async def identify(self, owners: Owners) -> None:
-        """Reads what it takes to say whose they are. Where every one has its Service, that is nothing."""
-        if not self.view.cluster_hashes and any(map(cluster_hash_in, self._strays(owners))):
-            self.view = replace(self.view, cluster_hashes=await self._cluster_hashes())
-        if self.view.unowned(owners):
-            try:
-                rules = await self._compute.forwarding_rules(Waiter(_PRIORITY))
-            except Problem as problem:
-                self.view = replace(self.view, rules=(), rules_error=problem)
-            else:
-                self.view = replace(self.view, rules=rules, rules_error=None)
-        else:
-            self.view = replace(self.view, rules_error=None)
+    async def identify_cluster(self, owners: Owners) -> None:
+        """Learns which of them ingress-gce named for this cluster, unless every one has its Service."""
+        unclaimed = (each.name for each in self.listed.items if each.name not in owners.annotated)
+        if not self.cluster_hashes and any(map(cluster_hash_in, unclaimed)):
+            # Without it the groups of a neighbouring cluster may be read too, which only costs calls.
+            with contextlib.suppress(*OUTAGES):
+                namespace = await self._kube.once().get(NAMESPACES, "kube-system")
+                self.cluster_hashes = frozenset({cluster_hash(str(namespace.get("metadata", {}).get("uid")))})
 
-    async def load_serving(self, groups: Collection[BackendGroup]) -> None:
-        """For a report: reads these groups, and may miss members that only keep their old connections."""
-        self.view = self.view.with_groups(await read_groups(self._compute, groups, skip_empty=True))
+    async def load_groups(self, groups: Collection[BackendGroup], *, skip_empty: bool) -> None:
+        """Those that are not given stay as they were read, while they are attached."""
+        found = self.groups | await read_groups(self._compute, groups, skip_empty=skip_empty)
+        self.groups = {it: found[it] for each in self.listed.items for it in each.groups if it in found}
 
-    async def poll(self, vms: Members) -> None:
-        """Reads again the list, and only the groups that held one of `vms` or could not be read.
 
-        It does not see a VM join another group, so a wait that polls must end with `load`.
-        """
-        await self.load_list()
-        attached = {group for each in self.view.listed or () for group in each.groups}
-        again = {
-            group
-            for group, members in self.view.groups.items()
-            if group in attached and (members.vms & vms or members.error)
-        }
-        found = await read_groups(self._compute, again)
-        self.view = self.view.with_groups({**self.view.groups, **found})
-
-    async def healthy(self, load_balancer: LoadBalancer, vms: Members) -> Members:
-        """Those of `vms` that pass its health check now. One call for each of their zones. It may raise."""
-        zones = {vm.zone for vm in vms}
-        groups = load_balancer.backends.groups if load_balancer.backends else ()
-        reads = (
-            healthy_members(self._compute, load_balancer.name, group, Waiter(_PRIORITY))
-            for group in groups
-            if group.zone in zones
-        )
-        return NO_MEMBERS.union(*await tasks.gather(*reads)) & vms
-
-    def _strays(self, owners: Owners) -> list[str]:
-        annotated = {service.backend_service for service in owners.balanced.values()}
-        return [each.name for each in self.view.listed or () if each.name not in annotated]
-
-    async def _cluster_hashes(self) -> frozenset[str]:
-        """Without them the groups of a neighbouring cluster may be read too, which only costs calls."""
-        if self._kube is None:
-            return frozenset()
-        try:
-            namespace = await self._kube.once().get(NAMESPACES, "kube-system")
-        except OUTAGES:
-            return frozenset()
-        return frozenset({cluster_hash(str(namespace.get("metadata", {}).get("uid")))})
+async def healthy_in(compute: Compute, load_balancer: LoadBalancer, vm: VmRef) -> bool:
+    """Whether the VM passes the load balancer's health check now. It may raise."""
+    if load_balancer.is_target_pool:
+        return await compute.healthy(load_balancer.name, vm, Waiter(Priority.BACKGROUND))
+    reads = (
+        healthy_members(compute, load_balancer.name, group, Waiter(_PRIORITY))
+        for group in load_balancer.groups
+        if group.zone == vm.zone
+    )
+    return any(vm in members for members in await tasks.gather(*reads))
 
 
 async def read_groups(

@@ -1,45 +1,42 @@
 """What we know of the cluster: Nodes, Services and their endpoints, indexed for decisions."""
 
-from collections.abc import Awaitable, Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from lbsync.core.model import Endpoint, EndpointSlice, Node, Service
 from lbsync.core.ownership import target_pool_name
+from lbsync.core.parts import Gap, Part, malformed_gaps
+from lbsync.core.problem import Problem
 from lbsync.kube import resources
 from lbsync.kube.client import Kube
 from lbsync.kube.informer import Informer
 from lbsync.kube.objects import records
-from lbsync.state import malformed
 from lbsync.util import clock
 
-Relist = Callable[[Informer[Any]], Awaitable[None]]
-
+_NOUNS = {Part.NODES: "Node", Part.SERVICES: "Service", Part.ENDPOINTS: "EndpointSlice"}
 # The health check takes about 24 s to notice that a node has no endpoint left.
 _FORMER_HOST_SECONDS = 60.0
 
 
 class Cluster:
-    """The three informers, and the indexes over them."""
+    """The three informers, and the indexes over them. A cache sets the callbacks."""
 
-    def __init__(
-        self,
-        kube: Kube,
-        *,
-        on_node: Callable[[Node | None, Node | None], None],
-        on_service: Callable[[Service | None, Service | None], None],
-        on_endpoints: Callable[[Service], None],
-        on_trust: Callable[[], None],
-    ) -> None:
-        self._on_node = on_node
-        self._on_service = on_service
-        self._on_endpoints = on_endpoints
+    def __init__(self, kube: Kube) -> None:
+        self.on_node: Callable[[Node | None, Node | None], None] = lambda _old, _new: None
+        self.on_service: Callable[[Service | None, Service | None], None] = lambda _old, _new: None
+        self.on_endpoints: Callable[[Service], None] = lambda _: None
+        self.on_trust: Callable[[], None] = lambda: None
+
+        def on_trust() -> None:
+            self.on_trust()
+
         self.nodes = Informer(kube, records.NODES, on_change=self._node_changed, on_trust=on_trust)
         self.services = Informer(kube, records.SERVICES, on_change=self._service_changed, on_trust=on_trust)
         slices = records.Kind(resources.ENDPOINT_SLICES, self._parse_slice)
         self.slices = Informer(kube, slices, on_change=self._slice_changed, on_trust=on_trust)
         self.balanced: dict[str, Service] = {}
         """LoadBalancer Services, by the name that their target pool has or would have."""
-        self._slices_of: dict[str | None, dict[str, EndpointSlice]] = {}
+        self._slices_of: dict[str, dict[str, EndpointSlice]] = {}
         self._kept_since: dict[str, int] = {}
         self._last_departure = 0
         self._vacated: dict[str, set[str]] = {}
@@ -48,8 +45,15 @@ class Cluster:
         """By Service and Node, when an endpoint last left."""
 
     @property
-    def informers(self) -> tuple[Informer[Any], ...]:
-        return self.nodes, self.services, self.slices
+    def informers(self) -> dict[Part, Informer[Any]]:
+        """In the order of listing: Services and Nodes say which slices matter."""
+        return {Part.SERVICES: self.services, Part.NODES: self.nodes, Part.ENDPOINTS: self.slices}
+
+    def gaps(self) -> Iterator[Gap]:
+        for part, informer in self.informers.items():
+            if informer.stale:
+                yield Gap(part, informer.error or Problem(f"No {_NOUNS[part]} has been read."))
+            yield from malformed_gaps(part, _NOUNS[part], informer.malformed)
 
     def endpoints(self, service: Service) -> list[Endpoint] | None:
         """None unless we can vouch for them. Kept only for LoadBalancer and Local NodePort Services."""
@@ -57,8 +61,6 @@ class Cluster:
         if since is None or not self.slices.current or self.slices.listed < max(since, self._last_departure):
             return None
         if not self.nodes.unchecked.keys().isdisjoint(self._vacated.get(service.key, ())):
-            return None
-        if not malformed.all_endpoints_known(service, self.slices):
             return None
         return [
             endpoint for part in self._slices_of.get(service.key, {}).values() for endpoint in part.endpoints
@@ -73,19 +75,13 @@ class Cluster:
         found = ((key, self.endpoints(self.services.items[key])) for key in self._kept_since)
         return {key: endpoints for key, endpoints in found if endpoints is not None}
 
-    async def load(self, relist: Relist = Informer.load) -> None:
-        """Lists everything again. Services and Nodes come first, since they say which slices matter."""
-        await relist(self.services)
-        await relist(self.nodes)
-        await relist(self.slices)
-
     def _node_changed(self, old: Node | None, new: Node | None) -> None:
         if new and new.departing and not (old and old.departing):
             # Its removal will rest on there being no endpoint on it. The watch of slices may lag behind
             # that of Nodes, or have hung unnoticed, so only a list can show that.
             self._last_departure = clock.tick()
             self.slices.request_list(after=self._last_departure)
-        self._on_node(old, new)
+        self.on_node(old, new)
 
     def _service_changed(self, old: Service | None, new: Service | None) -> None:
         if old and old.balanced:
@@ -102,7 +98,7 @@ class Cluster:
                 self.slices.request_list(after=self._kept_since[new.key])
         elif not (old and self._kept_since.pop(old.key, None)):
             return
-        self._on_service(old, new)
+        self.on_service(old, new)
 
     def _parse_slice(self, raw: records.Raw, key: str) -> EndpointSlice | None:
         return records.endpoint_slice(raw, key, self._kept_since.__contains__)
@@ -114,12 +110,12 @@ class Cluster:
                 del self._slices_of[old.service]
         if new:
             self._slices_of.setdefault(new.service, {})[new.key] = new
-        if old and old.service and old.service in self._kept_since:
+        if old and old.service in self._kept_since:
             left = {it.node for it in old.endpoints} - {it.node for it in (new.endpoints if new else ())}
             self._endpoints_left(old.service, set(filter(None, left)))
         for part in (old, new):
-            if part and part.service and (service := self.services.items.get(part.service)):
-                self._on_endpoints(service)
+            if part and (service := self.services.items.get(part.service)):
+                self.on_endpoints(service)
 
     def _endpoints_left(self, key: str, nodes: set[str]) -> None:
         if nodes:

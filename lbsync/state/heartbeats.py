@@ -9,6 +9,7 @@ import structlog
 
 from lbsync.core.hidden_vms import Heartbeat
 from lbsync.core.model import Node
+from lbsync.core.parts import Gap, Part
 from lbsync.kube import errors
 from lbsync.kube.objects.lease import LeaseState, node_leases
 from lbsync.state.clients import Clients
@@ -88,6 +89,9 @@ class Heartbeats:
 
     def by_node(self) -> dict[str, Heartbeat]:
         return {name: pulse.heartbeat for name, pulse in self._pulses.items()}
+
+    def gaps(self) -> list[Gap]:
+        return [Gap(Part.HEARTBEATS, self.error)] if self.error else []
 
     def track(self, nodes: Iterable[Node]) -> None:
         """From now on, watches just these. A renewal counts only if it comes after a Node's first call."""

@@ -1,75 +1,87 @@
 """The cluster and its load balancers at one moment. Reports, the guard and a drain decide from this."""
 
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Container, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Self
 
 from lbsync.core import plan as planning
-from lbsync.core.backend_view import BackendView
+from lbsync.core.backend_service import BackendGroup, GroupMembers
 from lbsync.core.desired import DesiredMembers
 from lbsync.core.load_balancer import LoadBalancer, LoadBalancerKind
-from lbsync.core.model import Endpoint, ForwardingRule, Location, Node, Service, TargetPool, Version
-from lbsync.core.orphan_use import maybe_restored
+from lbsync.core.model import Endpoint, Location, Node, Service, TargetPool, Version
+from lbsync.core.orphans import maybe_restored
 from lbsync.core.ownership import Owners, Scope, target_pool_name
+from lbsync.core.parts import Gap, Part
 from lbsync.core.plan import Plan, PlanInput
 from lbsync.core.problem import Problem
 from lbsync.core.reachability import Reachability, reachability
+from lbsync.core.region import Region
 from lbsync.gce.records import Operation
-from lbsync.state.malformed import Skipped
 from lbsync.util.wording import count, summarize_names
 
-_NO_VERSION = Version(0, 0)
+LISTS = Part.NODES | Part.SERVICES | Part.TARGET_POOLS | Part.BACKEND_SERVICES
+"""A gap in one of these may hide a whole Node, Service or load balancer."""
 
 
 @dataclass(frozen=True, kw_only=True)
 class Snapshot:
-    """A copy of the caches that never changes. One of a region alone leaves the cluster's fields empty."""
+    """A copy of the cache that never changes. A part that has not been read is empty."""
 
     location: Location
-    load_balancers: Sequence[LoadBalancer]
-    """All in the region, ours or not."""
-    gaps: Sequence[Problem] = ()
-    """Each a reason why some load balancer or Node may be missing here."""
-
-    version: Version = _NO_VERSION
-    nodes: Mapping[str, Node] = field(default_factory=dict)
-    nodes_current: bool = False
-    """Whether a Node that is missing here is missing from the cluster."""
-    owners: Owners = field(default_factory=lambda: Owners({}, {}, DesiredMembers((), {}, _NO_VERSION)))
-    services_current: bool = False
-    endpoints: Mapping[str, Sequence[Endpoint]] = field(default_factory=dict)
+    parts: Part
+    """Those that have been read, whole or not."""
+    gaps: Sequence[Gap]
+    """All that it lacks of those parts."""
+    version: Version
+    nodes: Mapping[str, Node]
+    owners: Owners
+    endpoints: Mapping[str, Sequence[Endpoint]]
     """By Service key. A Service whose endpoints are not known has no entry."""
-    heartbeats_error: Problem | None = None
-    zone_errors: Mapping[str, Problem] = field(default_factory=dict)
-    """By zone, why its VMs could not be read."""
-    skipped: Sequence[Skipped] = ()
-
-    target_pools: Mapping[str, TargetPool] = field(default_factory=dict)
-    missing_target_pools: frozenset[str] = frozenset()
+    region: Region
+    missing_target_pools: frozenset[str]
     """Those that a whole list lacked, though their Services had addresses. Any other may just be new."""
-    recent_removals: Mapping[str, int] = field(default_factory=dict)
+    recent_removals: Mapping[str, int]
     """By target pool, for the brake."""
-    operations: Mapping[str, Sequence[Operation]] = field(default_factory=dict)
+    operations: Mapping[str, Sequence[Operation]]
     """By target pool, those that were found unfinished."""
-    operations_error: Problem | None = None
-    forwarding_rules: Sequence[ForwardingRule] | None = None
-    """Read only where some target pool has no Service, or some Service no target pool."""
-    rules_error: Problem | None = None
 
-    backends: BackendView = field(default_factory=BackendView)
-    """Empty unless `with_backends` has added them."""
+    def gaps_in(self, parts: Part) -> list[Gap]:
+        return [gap for gap in self.gaps if gap.part in parts]
 
-    def with_backends(self, view: BackendView) -> Self:
-        """A copy that has these load balancers on backend services, in place of any that this one has."""
-        target_pools = (each for each in self.load_balancers if each.backends is None)
-        other_gaps = (gap for gap in self.gaps if gap not in self.backends.gaps())
+    def has(self, parts: Part) -> bool:
+        """Whether these have been read whole, so that what is missing from them does not exist."""
+        return parts in self.parts and not self.gaps_in(parts)
+
+    def require(self, parts: Part) -> None:
+        """Raises the reason for the first gap in them."""
+        for gap in self.gaps_in(parts):
+            raise gap.problem
+
+    def with_groups(self, groups: Mapping[BackendGroup, GroupMembers]) -> Self:
+        """A copy with these members of backend services, in place of any that this one has."""
+        failed = (Gap(Part.GROUPS, it.error, (group.name,)) for group, it in groups.items() if it.error)
         return replace(
             self,
-            backends=view,
-            load_balancers=(*target_pools, *view.load_balancers(self.owners)),
-            gaps=(*other_gaps, *view.gaps()),
+            parts=self.parts | Part.GROUPS,
+            gaps=(*self.gaps_in(~Part.GROUPS), *failed),
+            region=replace(self.region, groups=groups),
         )
+
+    def groups(
+        self, *, zones: Container[str] | None = None, service: str | None = None
+    ) -> frozenset[BackendGroup]:
+        """Those of backend services that may hold a node. `zones`, or a Service's key, narrows them."""
+        return self.region.groups_of(self.owners, zones=zones, service=service)
+
+    @cached_property
+    def load_balancers(self) -> Sequence[LoadBalancer]:
+        """All in the region, of every kind, ours or not."""
+        return tuple(self.region.load_balancers(self.owners))
+
+    @property
+    def target_pools(self) -> Mapping[str, TargetPool]:
+        return self.region.target_pools
 
     @property
     def services(self) -> Mapping[str, Service]:
@@ -109,34 +121,32 @@ class Snapshot:
         states = {
             key: reachability(
                 service,
-                each.members - each.backends.draining if each.backends else each.members,
+                each.members - each.draining if each.draining else each.members,
                 self.endpoints.get(key),
                 self.desired,
-                complete=each.complete and not each.partial,
+                complete=not (each.error or each.partial),
                 follows_endpoints=service.local and each.kind is LoadBalancerKind.NEG,
             )
             for key, each in self.serving.items()
             if (service := each.serves) and not service.deleting
         }
         for service in self.without_target_pool():
-            read = (
-                target_pool_name(service) in self.missing_target_pools and self.forwarding_rules is not None
-            )
+            read = target_pool_name(service) in self.missing_target_pools and self.region.rules is not None
             states.setdefault(service.key, self._state_when_not_found(service, read=read))
         for service in self.without_backend_service():
-            states[service.key] = self._state_when_not_found(service, read=True)
+            states[service.key] = self._state_when_not_found(service, read=not self.gaps_in(Part.RULES))
         return states | dict.fromkeys(self.awaiting_rules, Reachability.UNKNOWN)
 
     def _state_when_not_found(self, service: Service, *, read: bool) -> Reachability:
         """`read` is whether a list that would have shown its load balancer has been read whole."""
         # Where no load balancer at all was found, we may be looking in the wrong place.
-        whole = self.services_current and self.serving and not (self.gaps or service.malformed)
+        whole = self.serving and not self.gaps_in(LISTS & ~Part.NODES)
         return Reachability.DOWN if read and whole else Reachability.UNKNOWN
 
     @cached_property
     def awaiting_rules(self) -> list[str]:
         """The Services of which only the forwarding rules, which could not be read, say what serves them."""
-        if self.rules_error is None:
+        if not self.gaps_in(Part.RULES):
             return []
         unsure = (*maybe_restored(self.target_pools, self.balanced), *self.without_target_pool())
         return sorted({it.key for it in unsure if not (it.deleting or it.other_balancer)})
@@ -149,20 +159,20 @@ class Snapshot:
     def without_target_pool(self) -> list[Service]:
         """The Services that have an address and should have a target pool, but have none."""
         # Whatever a Service's spec says, a rule can show that its load balancer is of another kind.
-        elsewhere = {rule.address for rule in self.forwarding_rules or () if rule.target_pool is None}
+        elsewhere = {rule.address for rule in self.region.rules or () if rule.target_pool is None}
         return [
             service
             for name, service in self.balanced.items()
             if service.expects_target_pool
             and not (name in self.target_pools or service.address in elsewhere)
-            and not (service.key in self.serving and self.serving[service.key].backends)
+            and not (service.key in self.serving and not self.serving[service.key].is_target_pool)
         ]
 
     def without_backend_service(self) -> list[Service]:
-        """Likewise for a backend service. Empty where those have not been listed."""
+        """Likewise for a backend service. Empty where those have not been listed whole."""
         return [
             service
-            for service in (self.balanced.values() if self.backends.listed is not None else ())
+            for service in (self.balanced.values() if self.has(Part.BACKEND_SERVICES) else ())
             if service.address
             and service.on_backend_service
             and not (service.deleting or service.key in self.serving)
@@ -171,7 +181,7 @@ class Snapshot:
     def none_found(self) -> Problem | None:
         """Set when Services have addresses and no load balancer serves any: we may be in the wrong place."""
         expected = {s.key: name for name, s in self.balanced.items() if s.address and not s.other_balancer}
-        if self.serving:
+        if self.serving or self.gaps_in(Part.TARGET_POOLS):
             return None
         project, region = self.location
         if not expected:

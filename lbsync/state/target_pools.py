@@ -8,19 +8,17 @@ from typing import NoReturn
 
 import structlog
 
-from lbsync.core.load_balancer import LoadBalancer, LoadBalancerKind
-from lbsync.core.model import NO_MEMBERS, ForwardingRule, Members, TargetPool
-from lbsync.core.orphan_use import orphan_uses
-from lbsync.core.ownership import Owners, classify
+from lbsync.core.model import NO_MEMBERS, Members, TargetPool
+from lbsync.core.parts import Gap, Part, malformed_gaps
 from lbsync.core.plan import Priority, Step
 from lbsync.core.problem import Problem
 from lbsync.gce import errors
-from lbsync.gce.budget import WINDOW, Waiter
+from lbsync.gce.budget import Waiter
 from lbsync.gce.compute import Compute, OperationList
 from lbsync.gce.records import Operation, shared
-from lbsync.state import malformed
 from lbsync.util import clock, tasks
 from lbsync.util.backoff import Backoff
+from lbsync.util.shared_reads import SharedReads
 from lbsync.util.wording import summarize_names
 
 log = structlog.get_logger()
@@ -38,19 +36,16 @@ _Overlap = dict[str, Members]
 
 
 class TargetPools:
-    """The region's target pools, the operations on them, and the forwarding rules that point at them."""
+    """The region's target pools, and the operations on them."""
 
     def __init__(self, compute: Compute, on_change: Callable[[Collection[str]], None]) -> None:
         """`on_change` gets the names of those that a read has found different."""
         self.items: dict[str, TargetPool] = {}
-        self.nameless = 0
+        self.malformed: Collection[str] = ()
         self.operations: dict[str, tuple[Operation, ...]] = {}
         """By target pool, those that were found unfinished and whose outcome has not been read since."""
         self.operations_error: Problem | None = None
         """Why some may be missing: their list failed, or was cut short."""
-        self.rules: tuple[ForwardingRule, ...] | None = None
-        """None until they are read, which only a target pool without a Service calls for, or the reverse."""
-        self.rules_error: Problem | None = None
         self.typical_size = 0
         self._compute = compute
         self._on_change = on_change
@@ -60,29 +55,15 @@ class TargetPools:
         self._overlaps: dict[int, _Overlap] = {}
         self._expected: dict[str, tuple[float, int]] = {}
         self._wake = asyncio.Event()
-        self._listing_operations = asyncio.Lock()
-        self._last_operations = (-1, OperationList())
-        """The last shared list, after the tick at which it began."""
         self._next_list = 0.0
+        self._operation_lists = SharedReads[None, OperationList](
+            keep=0, not_before=lambda _: max(clock.now() + _GATHER, self._next_list)
+        )
 
-    def load_balancers(self, owners: Owners) -> list[LoadBalancer]:
-        uses = {} if self.rules is None else orphan_uses(self.items, self.rules, owners.balanced)
-        return [
-            LoadBalancer(
-                LoadBalancerKind.TARGET_POOL,
-                name,
-                pool.members,
-                classify(pool, owners),
-                owners.balanced.get(name),
-                complete=not pool.malformed,
-                changing=name in self.operations,
-                use=uses.get(name),
-            )
-            for name, pool in self.items.items()
-        ]
-
-    def gaps(self) -> list[Problem]:
-        return malformed.nameless_gaps(self.nameless, "target pool")
+    def gaps(self) -> Iterator[Gap]:
+        yield from malformed_gaps(Part.TARGET_POOLS, "target pool", self.malformed)
+        if self.operations_error:
+            yield Gap(Part.OPERATIONS, self.operations_error)
 
     async def load_operations(self, priority: Priority, *, optional: bool = False) -> None:
         """Notes the operations that others have left running, as far as they can be listed.
@@ -117,25 +98,19 @@ class TargetPools:
         """These have ended, and the target pool has been read since."""
         self._set_operations(name, tuple(it for it in self.operations.get(name, ()) if it not in ended))
 
-    async def load_rules(self, priority: Priority) -> None:
-        try:
-            self.rules, self.rules_error = tuple(await self._compute.forwarding_rules(Waiter(priority))), None
-        except errors.ComputeError as error:
-            self.rules, self.rules_error = None, error
-
     async def load(self, priority: Priority) -> None:
         with self._reading() as (began, overlap):
             found = await self._compute.target_pools(Waiter(priority), typical_size=self.typical_size)
         if began < self._listed:
             return
         listed = {pool.name: pool for pool in found.pools}
-        # A nameless entry could be any of those that seem to be gone.
-        gone = [] if found.nameless else [name for name in self.items if name not in listed]
+        gone = [name for name in self.items if name not in listed]
         changed = [name for name in (*listed, *gone) if self._store(name, listed.get(name), began, overlap)]
-        self._listed, self.nameless = began, found.nameless
+        self._listed = began
         self._read = {name: read for name, read in self._read.items() if read > began}
-        if malformed := [name for name in changed if name in listed and listed[name].malformed]:
-            log.warning("Skipping malformed target pools", names=summarize_names(malformed))
+        if found.malformed and found.malformed != self.malformed:
+            log.warning("Skipping malformed target pools", names=summarize_names(found.malformed))
+        self.malformed = found.malformed
         self._on_change(changed)
 
     async def reread(self, name: str, waiter: Waiter) -> None:
@@ -195,18 +170,14 @@ class TargetPools:
 
     async def _shared_operations(self) -> OperationList:
         """A list that began after this call did. Callers that come together share it."""
-        asked = clock.tick()
-        async with self._listing_operations:
-            began, listed = self._last_operations
-            if began < asked:
-                await asyncio.sleep(max(_GATHER, self._next_list - clock.now()))
-                began = clock.tick()
-                # Any of those who share it may have a rescue to make.
-                listed = await self._list_operations(Priority.RESCUE, optional=True)
-                self._last_operations = began, listed
-                pages_a_minute = self._compute.api.budget.reads.limit * _LIST_SHARE
-                self._next_list = clock.now() + WINDOW * listed.pages / pages_a_minute
+
+        async def read() -> OperationList:
+            # Any of those who share it may have a rescue to make.
+            listed = await self._list_operations(Priority.RESCUE, optional=True)
+            self._next_list = clock.now() + self._compute.api.budget.share(_LIST_SHARE).interval(listed.pages)
             return listed
+
+        return (await self._operation_lists.get(None, read, after=clock.tick())).value
 
     async def _list_operations(self, priority: Priority, *, optional: bool) -> OperationList:
         listed = await self._compute.running_operations(Waiter(priority), optional=optional)

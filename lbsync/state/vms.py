@@ -9,6 +9,7 @@ from typing import NoReturn
 import structlog
 
 from lbsync.core.model import Members, VmRef, VmState
+from lbsync.core.parts import Gap, Part
 from lbsync.core.plan import Priority
 from lbsync.gce import errors
 from lbsync.gce.api import MAX_PAGE
@@ -16,6 +17,7 @@ from lbsync.gce.budget import Waiter
 from lbsync.gce.compute import Compute
 from lbsync.util import clock, tasks
 from lbsync.util.backoff import Backoff
+from lbsync.util.shared_reads import SharedReads
 
 log = structlog.get_logger()
 
@@ -51,19 +53,22 @@ class Vms:
         self._compute = compute
         self._on_change = on_change
         self._readings: dict[VmRef, _VmRecord] = {}
-        self.bystanders: dict[VmRef, VmState] = {}
+        self.outsiders: dict[VmRef, VmState] = {}
         """The members of load balancers that are not ours, as of the last survey."""
         self._due: dict[VmRef, float] = {}
         self._checks: dict[str, list[Waiter]] = {}
         """By zone, the reads of the one check that is under way there."""
         self._sweep, self._swept_at = 0, float("-inf")
         self._following = False
-        self._confirming = asyncio.Lock()
+        self._confirmations = SharedReads[VmRef, None](keep=0)
         self._wake = asyncio.Event()
 
     def state(self, vm: VmRef) -> VmState:
         reading = self._readings.get(vm)
         return reading.state if reading else VmState.UNKNOWN
+
+    def gaps(self) -> list[Gap]:
+        return [Gap(Part.VMS, error, (zone,)) for zone, error in sorted(self.failures.items())]
 
     def track(self, vms: Collection[VmRef]) -> None:
         """Keeps readings of just these. Only a read that begins after a VM's first call counts for it."""
@@ -85,7 +90,7 @@ class Vms:
             self._readings[vm] = _VmRecord(clock.tick(), seen=self._readings[vm].seen)
 
     def sweep(self, since: int) -> None:
-        """After a death: has all readings older than this tick renewed, where a page a zone will do.
+        """When a VM dies, reads all VMs again, if there are at most 500.
 
         If the whole node pool has gone, the rescue then comes first, and one removal takes them all.
         """
@@ -108,15 +113,17 @@ class Vms:
 
     async def confirm(self, vms: Members, priority: Priority) -> None:
         """Returns once they have been read afresh. Callers that come together share the reads."""
-        asked = clock.tick()
-        async with self._confirming:
-            old = [vm for vm in sorted(vms) if vm in self._readings and self._readings[vm].floor < asked]
-            await tasks.gather(*(self._get(vm, Waiter(priority)) for vm in old))
 
-    async def survey(self, priority: Priority, bystanders: Collection[VmRef]) -> None:
-        """Lists every zone in use. `bystanders` are the members of target pools that are not ours."""
-        self.bystanders = {vm: self.bystanders.get(vm, VmState.UNKNOWN) for vm in bystanders}
-        zones = sorted({vm.zone for vm in (*self._readings, *bystanders)})
+        async def read(these: Collection[VmRef]) -> dict[VmRef, None]:
+            await tasks.gather(*(self._get(vm, Waiter(priority)) for vm in these))
+            return dict.fromkeys(these)
+
+        await self._confirmations.get_many(sorted(vms & self._readings.keys()), read, after=clock.tick())
+
+    async def survey(self, priority: Priority, outsiders: Collection[VmRef]) -> None:
+        """Lists every zone in use. `outsiders` are the members of target pools that are not ours."""
+        self.outsiders = {vm: self.outsiders.get(vm, VmState.UNKNOWN) for vm in outsiders}
+        zones = sorted({vm.zone for vm in (*self._readings, *outsiders)})
         self.failures = {zone: error for zone, error in self.failures.items() if zone in zones}
         await tasks.gather(*(self._list(zone, Waiter(priority)) for zone in zones))
 
@@ -171,14 +178,14 @@ class Vms:
 
     async def _list(self, zone: str, waiter: Waiter) -> None:
         began = clock.tick()
-        bystanders = [vm for vm in self.bystanders if vm.zone == zone]
+        outsiders = [vm for vm in self.outsiders if vm.zone == zone]
         try:
             found, otherwise = await self._compute.zone(zone, waiter), VmState.ABSENT
             self.failures.pop(zone, None)
         except errors.ComputeError as error:
             found, otherwise = {}, self._failed(zone, error)
         never_shown = VmState.NOT_SHOWN if otherwise is VmState.ABSENT else otherwise
-        self.bystanders |= {vm: found.get(vm.name, never_shown) for vm in bystanders}
+        self.outsiders |= {vm: found.get(vm.name, never_shown) for vm in outsiders}
         self._record({vm: found.get(vm.name, otherwise) for vm in self._readings if vm.zone == zone}, began)
 
     def _failed(self, zone: str, error: errors.ComputeError) -> VmState:

@@ -9,6 +9,7 @@ from lbsync.core.membership import Verdict
 from lbsync.core.model import NO_MEMBERS, Node, Service, TargetPool, VmRef, VmState
 from lbsync.core.names import host_name
 from lbsync.core.ownership import Scope, owns, target_pool_name
+from lbsync.core.parts import Part
 from lbsync.core.plan import Plan
 from lbsync.core.problem import Problem
 from lbsync.core.reachability import Reachability
@@ -75,8 +76,9 @@ class NodeExplanation:
 
 def doubts_about_node(snapshot: Snapshot, about: NodeExplanation) -> list[Finding]:
     """What could not be read, and may be missing from the explanation or change it."""
-    unread = [*snapshot.backends.gaps()]
-    unread += (it.backends.error for it in snapshot.load_balancers if it.backends and it.backends.error)
+    unread = [
+        gap.problem for gap in snapshot.gaps_in(Part.BACKEND_SERVICES | Part.GROUPS) if not gap.malformed
+    ]
     found = [
         Finding(
             "not_checked", f"Other load balancers may list it. {cause}", remedy, [about.name], Severity.DOUBT
@@ -105,7 +107,7 @@ def groups_of_node(snapshot: Snapshot, name: str) -> frozenset[BackendGroup]:
     """The groups that `explain_node` needs: those of the node's zone."""
     zones = {vm.zone for vm in snapshot.desired.verdicts if vm.name == host_name(name)}
     zones.update(vm.zone for vm in snapshot.desired.hosts([name]))
-    return snapshot.backends.groups_to_read(snapshot.owners, zones=zones)
+    return snapshot.groups(zones=zones)
 
 
 def explain_service(snapshot: Snapshot, scope: Scope, service: Service) -> ServiceExplanation:
@@ -132,7 +134,7 @@ def explain_service(snapshot: Snapshot, scope: Scope, service: Service) -> Servi
             pool.members,
             pool.members | desired.wanted,
         )
-    elif load_balancer and load_balancer.backends:
+    elif load_balancer and not load_balancer.is_target_pool:
         # Which others belong there is for Google's controllers to say.
         pool, plan, listed, shown = None, None, load_balancer.members, load_balancer.members
     else:
@@ -183,7 +185,9 @@ def explain_node(snapshot: Snapshot, scope: Scope, name: str) -> NodeExplanation
         to_remove=[key for key, action in actions.items() if action == "remove"],
         held=[key for key, action in actions.items() if action == "hold"],
         others=[pool for pool in listing if pool not in ours],
-        backend_services=[each for each in snapshot.load_balancers if each.backends and vm in each.members],
+        backend_services=[
+            each for each in snapshot.load_balancers if not each.is_target_pool and vm in each.members
+        ],
     )
 
 

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from lbsync.core.membership import Verdict
 from lbsync.core.model import NO_MEMBERS, Members, Service, VmState
 from lbsync.core.ownership import Scope, target_pool_name, why_not_synced
+from lbsync.core.parts import Part
 from lbsync.core.plan import Plan
 from lbsync.core.reachability import Reachability
 from lbsync.state.snapshot import Snapshot
@@ -75,9 +76,9 @@ def doubts(snapshot: Snapshot, scope: Scope, plans: Sequence[Plan]) -> Iterator[
     unknown = {key for key, state in snapshot.reachability.items() if state is Reachability.UNKNOWN}
     asked = (snapshot.services[key] for key in sorted(unknown.difference(services)))
     keys = [service.key for service in asked if scope.selects(service) and not service.ignored]
-    if (error := snapshot.rules_error) and (unsure := sorted({*keys} & {*snapshot.awaiting_rules})):
-        cause = f"Only the forwarding rules say which target pool has the address. {error.cause}"
-        yield _unknown(unsure, cause, error.remedy or "Try again.")
+    if (gaps := snapshot.gaps_in(Part.RULES)) and (unsure := sorted({*keys} & {*snapshot.awaiting_rules})):
+        cause = f"Only the forwarding rules say which target pool has the address. {gaps[0].problem.cause}"
+        yield _unknown(unsure, cause, gaps[0].problem.remedy or "Try again.")
     if rest := sorted({*keys} - {*snapshot.awaiting_rules}):
         yield _unknown(rest, why, remedy)
 
@@ -92,14 +93,15 @@ def _unknown(keys: list[str], why: str, remedy: str) -> Finding:
 def why_unknown(snapshot: Snapshot) -> tuple[str, str]:
     """The likeliest cause of a doubt, and its remedy."""
     desired = snapshot.desired
-    if snapshot.zone_errors:
-        return snapshot.zone_errors[min(snapshot.zone_errors)].cause, "Try again."
-    for each in snapshot.load_balancers:
-        if each.backends and each.backends.error and not each.complete:
-            return each.backends.error.cause, each.backends.error.remedy
-    if (error := snapshot.heartbeats_error) and VmState.NOT_SHOWN in map(desired.state, desired.unread):
+    for gap in snapshot.gaps_in(Part.VMS):
+        return gap.problem.cause, "Try again."
+    for gap in snapshot.gaps_in(Part.GROUPS):
+        return gap.problem.cause, gap.problem.remedy
+    for gap in (
+        snapshot.gaps_in(Part.HEARTBEATS) if VmState.NOT_SHOWN in map(desired.state, desired.unread) else ()
+    ):
         why = "Compute does not show the VM of a Ready Node, and only its heartbeat can tell if it is alive."
-        return f"{why} {error.cause}", error.remedy or "Try again."
+        return f"{why} {gap.problem.cause}", gap.problem.remedy or "Try again."
     return "What the cluster says of them could not be confirmed.", "Try again."
 
 
@@ -133,20 +135,14 @@ def hidden_nodes(snapshot: Snapshot) -> Iterator[Finding]:
 
 def skipped_objects(snapshot: Snapshot) -> Iterator[Finding]:
     """Each is a doubt: what it could have said of a member or a Service is not known."""
-    for each in snapshot.skipped:
-        number = count(len(each.names) + each.nameless, f"malformed {each.kind}")
-        yield Finding(
-            "malformed",
-            f"Skipped {number} ({summarize_names(each.names) or 'without a name'}).",
-            "Nothing is removed on that account.",
-            each.names,
-            Severity.DOUBT,
-        )
+    for gap in snapshot.gaps:
+        if gap.malformed:
+            yield Finding("malformed", gap.problem.cause, gap.problem.remedy, gap.names, Severity.DOUBT)
 
 
 def why_service_not_synced(snapshot: Snapshot, service: Service, scope: Scope) -> str | None:
     pool, serving = snapshot.target_pools.get(target_pool_name(service)), snapshot.serving.get(service.key)
-    if pool is None and serving and serving.backends:
+    if pool is None and serving and not serving.is_target_pool:
         return "its load balancer uses a backend service, which only Google's controllers change"
     return why_not_synced(service, pool, scope)
 

@@ -9,6 +9,7 @@ from lbsync.core.load_balancer import LoadBalancer, LoadBalancerKind
 from lbsync.core.membership import Action, Verdict
 from lbsync.core.model import EXCLUDE_LABEL, IGNORE_ANNOTATION, Members, Node, Service
 from lbsync.core.ownership import EVERY_POLICY, Scope
+from lbsync.core.parts import Part
 from lbsync.core.reachability import Reachability
 from lbsync.kube.objects import marks
 from lbsync.state.snapshot import Snapshot
@@ -60,13 +61,14 @@ def describe_state(snapshot: Snapshot, service: Service, scope: Scope = EVERY_PO
         finding = next(explain_outages(snapshot, [service], scope))
         return f"{finding.message} {finding.remedy}"
     if service.key in snapshot.awaiting_rules:
-        return f"Only the forwarding rules say which target pool has its address. {snapshot.rules_error}"
+        why = snapshot.gaps_in(Part.RULES)[0].problem
+        return f"Only the forwarding rules say which target pool has its address. {why}"
     if (load_balancer := snapshot.serving.get(service.key)) is None:
         return f"It has an address, but its {_expected(service)} has not been found."
-    if state is Reachability.IDLE and load_balancer.backends:
+    if state is Reachability.IDLE and not load_balancer.is_target_pool:
         return "It has no ready endpoint."
-    if state is Reachability.UNKNOWN and load_balancer.backends and load_balancer.backends.error:
-        return f"Its members cannot be read. {load_balancer.backends.error}"
+    if state is Reachability.UNKNOWN and load_balancer.error:
+        return f"Its members cannot be read. {load_balancer.error}"
     return _NO_OUTAGE[state]
 
 
@@ -120,7 +122,7 @@ def _diagnose(snapshot: Snapshot, service: Service, scope: Scope) -> tuple[_Diag
     helpful = hosts if only_hosts else frozenset(desired.node_of)
     excluded = [desired.node_of[vm] for vm in helpful & desired.having(Verdict.EXCLUDED) & desired.living]
     concerned: list[Node] = []
-    if not load_balancer.ours and load_balancer.backends:
+    if not load_balancer.ours and not load_balancer.is_target_pool:
         cause = "The address belongs to a backend service of no Service, as after a restore from a backup."
         remedy = "Attach the nodes' groups with `gcloud compute backend-services add-backend`."
     elif not load_balancer.ours:
@@ -181,14 +183,16 @@ def _about_other_nodes(
 ) -> tuple[str, str]:
     desired = snapshot.desired
     if not helpful.isdisjoint(desired.having(Verdict.VM_HIDDEN) & desired.living):
-        if load_balancer.backends:
+        if not load_balancer.is_target_pool:
             return "Their nodes have not been added.", "Only Google's controllers add them."
         return (
             "Compute does not show the VMs of the nodes that could serve it, so lbsync does not add them.",
             "Google's controller will. To be sooner, use `gcloud compute target-pools add-instances`.",
         )
-    if state is Reachability.DOWN and not (load_balancer.backends and desired.wanted):
-        remedy = "Add a node pool." if load_balancer.backends else f"Add a node pool, then run {repair}."
+    if state is Reachability.DOWN and (load_balancer.is_target_pool or not desired.wanted):
+        remedy = (
+            f"Add a node pool, then run {repair}." if load_balancer.is_target_pool else "Add a node pool."
+        )
         return "No node is eligible to be added.", remedy
     departing = any(desired.verdict(vm).action is Action.DEPARTING for vm in helpful)
     return (

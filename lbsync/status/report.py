@@ -7,13 +7,14 @@ from dataclasses import dataclass
 from lbsync.core.load_balancer import LoadBalancer
 from lbsync.core.model import NO_MEMBERS, Service, TargetPool
 from lbsync.core.ownership import Ownership, Scope
+from lbsync.core.parts import Part
 from lbsync.core.plan import Plan
 from lbsync.core.problem import Problem
 from lbsync.gce.balancers import health_check_ports
 from lbsync.gce.compute import Compute
 from lbsync.kube.objects.lease import LeaseState, find_leases
+from lbsync.state.cache import load_cache
 from lbsync.state.clients import Clients
-from lbsync.state.every_kind import read_every_kind
 from lbsync.state.snapshot import Snapshot
 from lbsync.status import findings
 from lbsync.status.drains import drains
@@ -78,7 +79,7 @@ async def read_status(
     clients: Clients, scope: Scope | Callable[[Snapshot], Scope], lease_namespace: str | None = None
 ) -> StatusReport:
     """A scope that names Services can only be made once they have been read."""
-    snapshot = await read_every_kind(clients)
+    snapshot = (await load_cache(clients, Part.TO_REPORT)).snapshot()
     snapshot.raise_if_none_found()
     scope = scope if isinstance(scope, Scope) else scope(snapshot)
     daemon = await read_daemon(clients, lease_namespace)
@@ -98,7 +99,7 @@ def report_status(
 ) -> StatusReport:
     """`now` is Unix time."""
     plans = snapshot.forecast(scope)
-    pools = sorted((each for each in snapshot.load_balancers if not each.backends), key=lambda it: it.name)
+    pools = sorted((each for each in snapshot.load_balancers if each.is_target_pool), key=lambda it: it.name)
     orphans = [each for each in pools if each.ownership is Ownership.ORPHAN]
     found = [
         *outages(snapshot, scope),
@@ -189,8 +190,7 @@ def _orphans(orphans: list[LoadBalancer]) -> Iterator[Finding]:
 
 def _local(snapshot: Snapshot) -> list[tuple[TargetPool, Service]]:
     """The target pools of Local Services, each of which needs a health check of its own."""
-    whole = {each.name for each in snapshot.load_balancers if each.complete}
-    return [(pool, service) for pool, service in snapshot.ours() if service.local and pool.name in whole]
+    return [(pool, service) for pool, service in snapshot.ours() if service.local]
 
 
 def _health_checks(snapshot: Snapshot, scope: Scope, ports: Mapping[str, int] | Problem) -> Iterator[Finding]:
@@ -230,7 +230,9 @@ def _node_pools(snapshot: Snapshot) -> list[NodePoolSummary]:
     for node in snapshot.nodes.values():
         groups[node.node_pool].append(node)
     member_sets = Counter(pool.members for pool in snapshot.target_pools.values())
-    backend_services = {each.name: each.members for each in snapshot.load_balancers if each.backends}
+    backend_services = {
+        each.name: each.members for each in snapshot.load_balancers if not each.is_target_pool
+    }
     found = []
     for name in sorted(groups, key=lambda name: name or ""):
         nodes = groups[name]

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from lbsync.core.load_balancer import LoadBalancer
 from lbsync.core.model import Service
 from lbsync.core.ownership import EVERY_POLICY, Scope
+from lbsync.core.parts import Part
 from lbsync.core.reachability import Reachability
 from lbsync.state.snapshot import Snapshot
 from lbsync.status.findings import Finding, Severity
@@ -26,7 +27,7 @@ def summarize_service(snapshot: Snapshot, service: Service) -> ServiceSummary:
     found = snapshot.serving.get(service.key)
     if found:
         kind = found.noun
-    elif service.on_backend_service and snapshot.backends.listed is None:
+    elif service.on_backend_service and not snapshot.has(Part.BACKEND_SERVICES):
         kind = "backend service, not checked"
     elif service.other_balancer and not service.on_backend_service:
         kind = "another controller's"
@@ -46,7 +47,7 @@ def maybe_on_backend_services(snapshot: Snapshot, scope: Scope) -> list[str]:
 
     def may_be(service: Service) -> bool:
         if found := snapshot.serving.get(service.key):
-            return found.backends is not None
+            return not found.is_target_pool
         return service.on_backend_service or (
             service.expects_target_pool and service.key not in snapshot.reachability
         )
@@ -57,6 +58,6 @@ def maybe_on_backend_services(snapshot: Snapshot, scope: Scope) -> list[str]:
 def backend_findings(snapshot: Snapshot, scope: Scope = EVERY_POLICY) -> Iterator[Finding]:
     """Backend services that could not be read."""
     keys = maybe_on_backend_services(snapshot, scope)
-    for gap in snapshot.backends.gaps():
-        message = f"The backend services cannot be read. {gap.cause}"
-        yield Finding("not_checked", message, gap.remedy, keys, Severity.DOUBT if keys else Severity.NOTE)
+    for problem in (gap.problem for gap in snapshot.gaps_in(Part.BACKEND_SERVICES) if not gap.malformed):
+        message = f"The backend services cannot be read. {problem.cause}"
+        yield Finding("not_checked", message, problem.remedy, keys, Severity.DOUBT if keys else Severity.NOTE)

@@ -6,9 +6,11 @@ from dataclasses import replace
 from typing import NoReturn
 
 from lbsync.core.ownership import Scope
+from lbsync.core.parts import Part
+from lbsync.core.plan import Priority
 from lbsync.core.problem import Problem
+from lbsync.state.cache import load_cache
 from lbsync.state.clients import OUTAGES, Clients
-from lbsync.state.every_kind import all_groups, load_with_backend_services
 from lbsync.state.snapshot import Snapshot
 from lbsync.status.findings import Finding, Severity
 from lbsync.status.report import DaemonSummary, StatusReport, read_daemon, read_ports, report_status
@@ -17,6 +19,7 @@ from lbsync.util import clock, tasks
 _REDRAW = 1.0
 # Compute has no watch, so it is polled: this often, but with no more than this share of the read budget.
 _POLL, _BUDGET_SHARE = 5.0, 0.25
+_POLLED = Part.TO_RESYNC | Part.BACKEND_SERVICES | Part.GROUPS
 
 
 class StatusWatch:
@@ -34,7 +37,7 @@ class StatusWatch:
 
     async def run(self, show: Callable[[StatusReport], None]) -> NoReturn:
         """Calls `show` once a second. An outage is shown as a doubt, and waited out."""
-        self._cache, self._backends = await load_with_backend_services(self._clients)
+        self._cache = await load_cache(self._clients, Part.TO_REPORT & ~Part.HEARTBEATS)
         first = self._cache.snapshot()
         first.raise_if_none_found()
         scope = self._scope_of(first)
@@ -44,33 +47,27 @@ class StatusWatch:
                 show(self._report(scope))
                 await asyncio.sleep(_REDRAW)
 
-    def _snapshot(self) -> Snapshot:
-        return self._cache.snapshot().with_backends(self._backends.view)
-
     def _report(self, scope: Scope) -> StatusReport:
-        snapshot = self._snapshot()
+        snapshot = self._cache.snapshot()
         report = report_status(snapshot, scope, self._daemon, self._ports, self._clients.wall_time())
-        if self._failure or not (snapshot.nodes_current and snapshot.services_current):
+        if self._failure or any(not gap.malformed for gap in snapshot.gaps_in(Part.NODES | Part.SERVICES)):
             why = self._failure.cause if self._failure else "The API server's watches are broken."
             stale = Finding("not_checked", f"This view may be out of date. {why}", severity=Severity.DOUBT)
             return replace(report, findings=[stale, *report.findings])
         return report
 
     async def _read_the_rest(self) -> None:
-        await self._backends.load_serving(all_groups(self._snapshot()))
         self._daemon = await read_daemon(self._clients, self._lease_namespace)
-        self._ports = await read_ports(self._clients, self._snapshot())
+        self._ports = await read_ports(self._clients, self._cache.snapshot())
 
     async def _keep_polling(self) -> NoReturn:
         gce = self._clients.gce
         calls, took = gce.calls.total(), 0.0
         while True:
-            await asyncio.sleep(max(_POLL, 4 * took, 60 * calls / (gce.budget.reads.limit * _BUDGET_SHARE)))
+            await asyncio.sleep(max(_POLL, 4 * took, gce.budget.share(_BUDGET_SHARE).interval(calls)))
             began, before = clock.now(), gce.calls.total()
             try:
-                await self._backends.load_list()
-                await self._cache.resync()
-                await self._backends.identify(self._cache.snapshot().owners)
+                await self._cache.read(_POLLED, priority=Priority.BACKGROUND, optional=Part.VMS)
                 await self._read_the_rest()
                 self._failure = None
             except OUTAGES as error:

@@ -8,7 +8,7 @@ from typing import NoReturn
 
 from lbsync.core.ownership import Scope
 from lbsync.state.cache import Cache
-from lbsync.state.work_queue import WorkQueue
+from lbsync.state.changes import Changes
 from lbsync.sync.listener import Listener, Write
 from lbsync.sync.planner import Planner
 from lbsync.sync.reconciler import ReconcileOptions, Reconciler, TargetPoolStatus
@@ -38,7 +38,7 @@ class Controller:
         self._reconcilers: dict[str, Reconciler] = {}
         self._running: set[str] = set()
         self._alarms: dict[str, float] = {}
-        self._queue = WorkQueue()
+        self._queue = Changes()
         self._idle = asyncio.Event()
 
     @property

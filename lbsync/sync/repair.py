@@ -1,5 +1,6 @@
 """One pass to convergence, verified by a last read."""
 
+from lbsync.core.parts import Part
 from lbsync.sync.controller import Controller
 from lbsync.sync.reconciler import ReconcileOptions
 from lbsync.util import tasks
@@ -11,7 +12,7 @@ async def repair(controller: Controller) -> None:
     """Brings every target pool in scope in sync. The cache must be loaded, with its operations."""
     cache = controller.cache
     if not _has_writes(controller):
-        await cache.wait_for_heartbeats()
+        await cache.read(Part.HEARTBEATS)
     if _has_writes(controller) or _awaits_operations(controller):
         async with cache.following(), tasks.background(controller.run()):
             await converge(controller)
@@ -22,8 +23,7 @@ async def converge(controller: Controller) -> None:
     waited = False
     while True:
         await controller.idle()
-        await controller.cache.load(operations=True)
-        await controller.cache.wait_for_heartbeats()
+        await controller.cache.read(Part.TO_SYNC | Part.OPERATIONS | Part.HEARTBEATS)
         if _has_writes(controller):
             waited = False
         elif _awaits_operations(controller) and not waited:

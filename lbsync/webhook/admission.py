@@ -7,22 +7,20 @@ import msgspec
 import structlog
 
 from lbsync.core.problem import Problem
-from lbsync.gce.api import Api
 from lbsync.guard import objects
 from lbsync.guard.check import GuardOptions, examine
 from lbsync.guard.objects import ALLOW_DELETE, Declared
 from lbsync.guard.result import GuardResult, GuardVerdict
 from lbsync.guard.target import Target
 from lbsync.kube import errors
-from lbsync.kube.client import Json, Kube
+from lbsync.kube.client import Json
 from lbsync.kube.objects import marks
 from lbsync.kube.resources import Resource
 from lbsync.state.clients import Clients
 from lbsync.util import clock
 from lbsync.util.wording import clip, count, span
-from lbsync.webhook.group_reads import KEPT_FOR_RETRY, MayHaveJoined, StillChecking
+from lbsync.webhook.reads import KEPT_FOR_RETRY, MayHaveJoined, StillChecking, WebhookReads
 from lbsync.webhook.review import AdmissionRequest, Answer, Decision
-from lbsync.webhook.singleflight import Singleflight
 
 log = structlog.get_logger()
 
@@ -52,13 +50,12 @@ class AdmissionOptions:
 class Admission:
     """Decides admission requests, sharing its reads between them."""
 
-    def __init__(self, gce: Api, clients: Clients | None, policy: AdmissionOptions) -> None:
-        """A remote webhook can do without `clients`, save to look up the MachinePool behind a Scale."""
-        self._clients = clients
+    def __init__(self, clients: Clients, policy: AdmissionOptions) -> None:
+        self._kube = clients.kube
         self._policy = policy
         # An object may stand for a node pool that has no nodes, or that was never made.
         self._rules = GuardOptions(policy.cluster, policy.ignored, allow_empty=True, remote=policy.remote)
-        self._reads = Singleflight(gce, clients)
+        self._reads = WebhookReads(clients)
         self._told_to_retry: dict[Target, float] = {}
         """Node pools whose last request could not wait for its reads, and the time of that request."""
         self._marking: dict[str, asyncio.Task[str]] = {}
@@ -76,7 +73,7 @@ class Admission:
         deadline = clock.now() + within
         try:
             async with asyncio.timeout_at(deadline):
-                outcome = await self._weigh(request, clock.tick(), deadline - min(_TO_ANSWER, within / 4))
+                outcome = await self._judge(request, clock.tick(), deadline - min(_TO_ANSWER, within / 4))
             answer = (
                 outcome
                 if isinstance(outcome, Answer)
@@ -85,7 +82,7 @@ class Admission:
         except TimeoutError:
             too_slow = f"The target pools could not be read within {span(within)}. Try again."
             # Another request's groups can hold the whole budget.
-            answer = _cannot_tell(str(StillChecking()) if self._reads.is_reading_groups else too_slow)
+            answer = _cannot_tell(str(StillChecking()) if self._reads.groups.busy else too_slow)
         except Problem as problem:
             answer = _cannot_tell(str(problem))
         except Exception:
@@ -95,7 +92,7 @@ class Admission:
             return Answer(Decision.WARNED, answer.reason, (f"Would refuse: {answer.reason}",))
         return answer
 
-    async def _weigh(self, request: AdmissionRequest, arrived: int, deadline: float) -> Answer | GuardResult:
+    async def _judge(self, request: AdmissionRequest, arrived: int, deadline: float) -> Answer | GuardResult:
         declared = await self._subject(request)
         if isinstance(declared, Answer):
             return declared
@@ -180,12 +177,6 @@ class Admission:
         if not (name and resource.version):
             raise Problem("The request does not say which object it is for.")
         return await self._kube.get(resource, name, namespace or None)
-
-    @property
-    def _kube(self) -> Kube:
-        if self._clients is None:
-            raise Problem("The webhook has no access to the cluster that holds the object.")
-        return self._clients.kube
 
     async def _answer(
         self, request: AdmissionRequest, finding: GuardResult, deadline: float, may_drain: bool

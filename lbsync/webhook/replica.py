@@ -13,6 +13,8 @@ from lbsync import __version__
 from lbsync.core.problem import Problem
 from lbsync.gce.api import Api
 from lbsync.kube import errors
+from lbsync.kube.client import Kube
+from lbsync.kube.transport import NoCluster
 from lbsync.state.clients import Clients
 from lbsync.telemetry import metrics
 from lbsync.telemetry import server as telemetry
@@ -56,28 +58,29 @@ async def run_webhook(
         await enter(telemetry.serve(options.metrics_address, registry, ready=ready.is_set))
         gce = await enter(open_gce())
         registry.register(metrics.OnScrape(lambda: _metrics(gce, tls)))
-        clients = None
+        has_cluster = True
         try:
             clients = await enter(open_clients(gce))
         except Problem as problem:
             if not (policy.remote and options.certificate_files):
                 raise
             log.warning("Without a cluster, scaling a MachinePool to zero is refused", error=problem.cause)
+            why = Problem("The webhook has no access to the cluster that holds the object.")
+            clients, has_cluster = Clients(Kube(NoCluster(why)), gce), False
 
         drains = policy.drain_on_delete and not policy.warn_only
         keepers: list[_Keeper]
         if options.certificate_files:
             keepers = [CertificateFiles(tls, *options.certificate_files)]
         else:
-            assert clients is not None
             keepers = [OwnCertificate(tls, clients, options.names)]
         token = None
         # With neither job, the account has no right to the configuration.
-        if clients and (drains or not options.certificate_files):
+        if has_cluster and (drains or not options.certificate_files):
             keepers.append(token := DrainToken(clients.kube, options.names.configuration, wanted=drains))
         await _first_refresh(keepers, options.start_within)
 
-        admission = Admission(gce, clients, policy)
+        admission = Admission(clients, policy)
         await enter(server.serve(options.address, tls.context, admission, registry, token))
         stack.callback(ready.clear)
         ready.set()

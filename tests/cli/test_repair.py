@@ -124,11 +124,11 @@ def test_an_instance_that_compute_rejects_exits_1_and_is_named(tmp_path):
 def test_a_malformed_node_is_a_doubt_and_keeps_its_place(tmp_path):
     world, service = small(latency=0.01)
     world.cluster.put(world.node("a") | {"spec": {"providerID": 7}})
-    world.delete_node("c")
+    world.add_node("new")
 
     result = run_against(world, tmp_path, "repair")
 
-    assert (result.code, world.members(service)) == (1, {"a", "b"})
+    assert (result.code, world.members(service)) == (1, {"a", "b", "c", "new"})
     assert "Skipped 1 malformed Node (a)" in result.out
 
 

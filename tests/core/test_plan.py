@@ -226,7 +226,7 @@ def test_the_order_of_the_inputs_does_not_matter(subject, nodes, states, rng):
     subjects,
     nodes,
     states,
-    st.sampled_from([{"ignored": True}, {"deleting": True}, {"type": "NodePort"}, {"malformed": True}])
+    st.sampled_from([{"ignored": True}, {"deleting": True}, {"type": "NodePort"}])
     | st.uuids().map(lambda uid: {"uid": str(uid)}),
 )
 def test_a_target_pool_that_is_not_ours_to_write_gets_no_plan(subject, nodes, states, difference):

@@ -11,7 +11,6 @@ from lbsync.drain.selection import Selection
 from lbsync.drain.undrain import undrain
 from lbsync.kube.objects import lease, marks
 from lbsync.kube.objects.node_patches import edit_nodes
-from lbsync.state.cache import read_snapshot
 from lbsync.status.drains import drains
 from lbsync_fakes.virtual import wall_time
 from tests.daemon.replicas import replica
@@ -31,7 +30,7 @@ from tests.drain.drains import (
     two_node_pools,
 )
 from tests.support.transports import clients_for
-from tests.support.virtual import on_virtual_time
+from tests.support.virtual import on_virtual_time, read_snapshot
 
 GREEN = Selection(("green",))
 

@@ -238,14 +238,14 @@ async def test_anothers_label_that_says_false_is_named_and_left_alone():
 
 
 @on_virtual_time
-async def test_a_node_that_cannot_be_read_is_named_and_the_others_go():
+async def test_a_node_that_cannot_be_read_is_named_and_no_node_goes():
     world = two_node_pools()
     world.add_service(WEB)
     world.cluster.patch("nodes", "b0", {"spec": {"taints": "broken"}})
     async with draining(world) as run:
-        assert await run.waits_after(60) == {"malformed": {"b0"}}
+        assert (await run.waits_after(60))["malformed"] == {"b0"}
 
-    assert world.members(WEB) & OLD == {"b0"}
+    assert world.members(WEB) >= OLD
 
 
 @on_virtual_time

@@ -240,8 +240,6 @@ async def test_the_waits_that_nodes_and_endpoints_imply_are_foretold():
     world.cluster.patch("nodes", "b2", {"spec": {"unschedulable": "maybe"}})
     world.add_service("shop/bare")
     world.set_endpoints("shop/bare", ready=["b1", "g0"])
-    world.add_service("shop/broken")
-    world.cluster.put(manifests.endpoint_slice("shop/broken", "x", []) | {"endpoints": "broken"})
 
     assert await warnings(world) == {
         "may_not_fit": (WEB,),
@@ -249,8 +247,9 @@ async def test_the_waits_that_nodes_and_endpoints_imply_are_foretold():
         "foreign_label": ("b1",),
         "malformed": ("b2",),
         "pod_not_found": ("shop/bare",),
-        "unknown_endpoints": ("shop/broken",),
     }
+    world.cluster.put(manifests.endpoint_slice("shop/bare", "x", []) | {"endpoints": "broken"})
+    assert (await warnings(world))["unknown_endpoints"] == ("shop/bare", WEB)
 
 
 def test_every_wait_has_a_remedy():

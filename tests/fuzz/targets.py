@@ -16,6 +16,7 @@ from lbsync.guard import objects
 from lbsync.guard.terraform import parse_plan
 from lbsync.kube.framing import BrokenStream, Framer
 from lbsync.kube.objects import records
+from lbsync.util.decoding import UNREADABLE
 from lbsync.webhook.review import Answer, Decision, parse_review, render_review
 from tests.fuzz import seeds
 
@@ -61,14 +62,16 @@ def watch(data):
     assert ending == "broken" or len(events) == sum(bool(line.strip()) for line in data.split(b"\n")[:-1])
     for _, raw in events:
         key = records.identify(raw).key
-        node, service = records.node(raw, key), records.service(raw, key)
-        endpoints = records.endpoint_slice(raw, key, lambda _: True)
-        assert node.name == service.key == key
-        with contextlib.suppress(RecursionError):
-            obj = _loads(raw)
-            assert node.vm is None or f"/{node.vm.zone}/{node.vm.name}" in _dig(obj, "spec", "providerID")
-            assert service.uid in ("", _dig(obj, "metadata", "uid"))
-            assert endpoints.malformed or len(endpoints.endpoints) == len(_dig(obj, "endpoints") or ())
+        with contextlib.suppress(*UNREADABLE):
+            node = records.node(raw, key)
+            assert node.vm is None or f"/{node.vm.zone}/{node.vm.name}" in _dig(
+                _loads(raw), "spec", "providerID"
+            )
+        with contextlib.suppress(*UNREADABLE):
+            assert records.service(raw, key).uid == _dig(_loads(raw), "metadata", "uid")
+        with contextlib.suppress(*UNREADABLE):
+            endpoints = records.endpoint_slice(raw, key, lambda _: True).endpoints
+            assert len(endpoints) == len(_dig(_loads(raw), "endpoints") or ())
 
 
 def admission(data):

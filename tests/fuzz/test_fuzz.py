@@ -7,6 +7,7 @@ import sys
 import pytest
 
 from lbsync.kube.objects import records
+from lbsync.util.decoding import UNREADABLE
 from tests.fuzz.__main__ import ROOT
 from tests.fuzz.mutation import mutate
 from tests.fuzz.targets import TARGETS
@@ -35,4 +36,5 @@ def test_a_time_without_a_zone_makes_a_node_malformed_and_does_not_end_the_watch
     condition = {"type": "Ready", "status": "False", "lastTransitionTime": "0001-01-01T00:00:00"}
     raw = json.dumps({"metadata": {"name": "n"}, "status": {"conditions": [condition]}}).encode()
 
-    assert records.node(raw, "n").malformed
+    with pytest.raises(UNREADABLE):
+        records.node(raw, "n")

@@ -4,10 +4,9 @@ from dataclasses import replace
 
 import pytest
 
-from lbsync.core.load_balancer import LoadBalancer, LoadBalancerKind
 from lbsync.core.model import IGNORE_ANNOTATION, Location
 from lbsync.guard.check import GuardOptions, check, judge
-from lbsync.guard.reads import read_cluster
+from lbsync.guard.reads import GuardReads
 from lbsync.guard.result import GuardVerdict
 from lbsync.guard.target import Target
 from lbsync.util import tasks
@@ -152,20 +151,23 @@ async def test_a_node_without_a_provider_id_leaves_only_its_own_node_pool_in_dou
 
 
 @on_virtual_time
-async def test_a_malformed_target_pool_may_list_anything_unless_it_is_ignored():
-    reading = await read_cluster(clients_for(drained()))
-    garbled = LoadBalancer(LoadBalancerKind.TARGET_POOL, "garbled", frozenset(), complete=False)
-    reading = replace(reading, load_balancers=[*reading.load_balancers, garbled])
+async def test_a_malformed_target_pool_may_list_anything():
+    world = drained()
+    world.compute.add_target_pool("garbled", [("us-central1-a", "no name!")])
 
-    assert judge(BLUE, reading, {}, GuardOptions()).verdict is GuardVerdict.UNKNOWN
-    assert judge(BLUE, reading, {}, GuardOptions(ignored=["garbled"])).verdict is GuardVerdict.CLEAR
+    finding = await guard(world)
+
+    assert (finding.verdict, "malformed target pool (garbled)" in finding.message) == (
+        GuardVerdict.UNKNOWN,
+        True,
+    )
 
 
 @on_virtual_time
 async def test_a_node_too_malformed_to_place_may_be_of_any_node_pool():
     world = drained()
     world.cluster.put({"kind": "Node", "metadata": {"name": "odd"}, "spec": "garbled"})
-    reading = await read_cluster(clients_for(world))
+    reading = await GuardReads(clients_for(world)).cluster()
 
     assert judge(BLUE, reading, {}, GuardOptions()).verdict is GuardVerdict.UNKNOWN
 
@@ -314,7 +316,7 @@ async def test_another_clusters_node_pool_is_not_taken_for_our_namesake_whatever
 
 @on_virtual_time
 async def test_a_project_given_by_number_is_still_told_from_another():
-    reading = await read_cluster(clients_for(swapping()))
+    reading = await GuardReads(clients_for(swapping())).cluster()
     numbered = replace(reading, location=Location("1234", "us-central1"))
 
     assert Target("blue", project="elsewhere").outside(numbered.home)

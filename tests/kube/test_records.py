@@ -35,11 +35,6 @@ def test_a_services_spec_says_why_it_would_have_no_target_pool(found, why):
     assert found.other_balancer == why
 
 
-def test_a_malformed_service_keeps_its_uid_so_that_its_target_pool_is_no_orphan():
-    found = service({"externalTrafficPolicy": ["Local"]})
-    assert (found.malformed, found.uid, found.balanced) == (True, "1", True)
-
-
 def test_an_endpoint_without_conditions_is_ready():
     body = {"metadata": {"labels": {"kubernetes.io/service-name": "web"}}, "endpoints": [{"nodeName": "a"}]}
     [endpoint] = records.endpoint_slice(

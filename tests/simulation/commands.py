@@ -4,6 +4,7 @@ import asyncio
 
 from lbsync.cli.exit_codes import exit_code
 from lbsync.core.ownership import Scope
+from lbsync.core.parts import Part
 from lbsync.daemon.manager import Manager, ManagerOptions
 from lbsync.drain import command
 from lbsync.drain import undrain as undraining
@@ -113,7 +114,7 @@ def repair(stage):
     scope = _scope(stage)
 
     async def job(process):
-        cache = await load_cache(process.clients, operations=True)
+        cache = await load_cache(process.clients, Part.TO_SYNC | Part.OPERATIONS)
         cache.snapshot().raise_if_none_found()
         controller = Controller(cache, scope, one_pass.ONE_PASS)
         await one_pass.repair(controller)

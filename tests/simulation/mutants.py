@@ -15,6 +15,7 @@ from lbsync.core.gate import GateOutcome
 from lbsync.core.hidden_vms import Heartbeat
 from lbsync.core.load_balancer import LoadBalancer
 from lbsync.core.model import VmState
+from lbsync.core.parts import NOTHING, Part
 from lbsync.daemon.election import Election, Term
 from lbsync.gce import budget, errors
 from lbsync.gce.api import Api
@@ -65,6 +66,13 @@ def _around(owner, name, wrapper):
     """`wrapper` gets the original, then the call's arguments."""
     original = getattr(owner, name)
     return mock.patch.object(owner, name, lambda *args, **kwargs: wrapper(original, *args, **kwargs))
+
+
+def _resync_of(parts):
+    def read(original, cache, asked, **options):
+        return original(cache, parts if asked is Part.TO_RESYNC else asked, **options)
+
+    return _around(Cache, "read", read)
 
 
 @_mutant("every removal is justified", events=("lost_zone",))
@@ -182,9 +190,8 @@ def budget_with_a_short_window():
 @_mutant("the guard", hand_made=True, backend_services=False, pods=True)
 def guard_blind_to_foreign_target_pools():
     def judge(original, target, snapshot, *args):
-        return original(
-            target, replace(snapshot, load_balancers=[it for it in snapshot.load_balancers if it.ours]), *args
-        )
+        ours = replace(snapshot.region, target_pools={pool.name: pool for pool, _ in snapshot.ours()})
+        return original(target, replace(snapshot, region=ours), *args)
 
     yield _around(check, "judge", judge)
 
@@ -196,7 +203,7 @@ def orphan_in_use_never_blocks():
 
 @_mutant("the guard", backend_services=True, services=1)
 def guard_blind_to_backend_services():
-    yield _around(check, "examine", lambda original, *args, **_: original(*args, with_backends=False))
+    yield _around(check, "examine", lambda original, *args, **_: original(*args, with_groups=False))
 
 
 @_mutant("the guard", pods=False, hiding=(), events=("exclusion",))
@@ -265,14 +272,14 @@ def drain_that_never_labels():
 
 @_mutant("convergence", events=("hand_edit",), stock_workers=0, every_policy=True, services=3, hiding=())
 def daemon_that_never_resyncs():
-    yield mock.patch.object(Cache, "resync")
+    yield _resync_of(NOTHING)
 
 
 @_mutant("silence", events=("join",), stock_workers=0)
 def own_writes_forgotten():
     yield mock.patch.object(MemberBackoff, "undone", return_value=frozenset())
     yield mock.patch.object(Cache, "wrote")
-    yield mock.patch.object(Cache, "resync", lambda cache: cache.vms.survey(plan.Priority.BACKGROUND, ()))
+    yield _resync_of(Part.VMS)
 
 
 def hunt(name):

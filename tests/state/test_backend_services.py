@@ -1,11 +1,12 @@
-"""What a drain asks of the backend services: a cheap poll, health, and the draining timeout."""
+"""Reading backend services: only what is asked for, their health, and the draining timeout."""
 
 import asyncio
 
 import pytest
 
 from lbsync.core.model import EXCLUDE_LABEL, VmRef
-from lbsync.state.backend_services import BackendServices
+from lbsync.core.parts import Part
+from lbsync.state.backend_services import healthy_in
 from lbsync.state.cache import load_cache
 from lbsync_fakes.backend_rules import KINDS
 from lbsync_fakes.compute import BackendUnknowns
@@ -16,64 +17,71 @@ from tests.support.virtual import on_virtual_time
 
 
 async def loaded(world):
-    """The source, and a function that gives its load balancers by Service."""
-    cache = await load_cache(clients_for(world))
-    source = BackendServices(cache.compute, cache.clients.kube)
-    await source.load(cache.snapshot().owners)
+    cache = await load_cache(clients_for(world), Part.TO_REPORT)
     world.compute.calls.clear()
-    return source, lambda: cache.snapshot().with_backends(source.view).serving
+    return cache
 
 
 @on_virtual_time
 async def test_a_cache_by_itself_never_reads_backend_services():
     world = mixed()
     cache = await load_cache(clients_for(world))
-    await cache.resync()
+    await cache.read(Part.TO_RESYNC)
 
     assert set(methods(world)) == {"targetPools.list", "instances.list"}
 
 
 @on_virtual_time
-async def test_a_poll_reads_only_the_groups_that_still_held_the_vms():
+async def test_groups_that_are_not_asked_for_stay_as_they_were_read():
     world = mixed(["internal-neg", "external-neg"])
-    node = world.nodes()[0]
-    source, serving = await loaded(world)
+    node, cache = world.nodes()[0], await loaded(world)
     world.label(node, EXCLUDE_LABEL, "true")
     world.backends.settle()
 
-    await source.poll(world.vms([node]))
-    await source.poll(world.vms([node]))
+    await cache.read(Part.GROUPS, groups=lambda snapshot: snapshot.groups(zones=[world.vm(node)[0]]))
 
-    assert [len(each.members) for each in serving().values()] == [5, 5]
-    assert len(methods(world)) == (1 + 2) + 1
+    assert [len(each.members) for each in cache.snapshot().serving.values()] == [5, 5]
+    assert len(methods(world)) == 2
 
 
 @on_virtual_time
-async def test_a_neg_that_had_members_is_read_though_its_size_says_empty():
+async def test_what_follows_the_cluster_over_time_is_not_shown_backend_services_that_grow_old():
+    world = mixed(["internal-neg"])
+    cache = await loaded(world)
+    world.add_service("shop/web")
+    world.add_service("shop/later", kind="external-neg")
+
+    await cache.read(Part.TO_SYNC)
+
+    assert list(cache.followed().reachability) == ["shop/web"]
+
+
+@on_virtual_time
+async def test_a_neg_with_draining_members_is_read_though_its_size_says_empty():
     world = mixed((), backend_unknowns=BackendUnknowns(size_leaves_out_draining=True))
     services = world.add_services(3, kind="internal-neg", policy="Cluster")
-    source, serving = await loaded(world)
+    cache = await loaded(world)
     async with IngressGce(world):
         for node in world.nodes():
             world.label(node, EXCLUDE_LABEL, "true")
         await asyncio.sleep(15)
-        await source.poll(world.vms(world.nodes()))
+        await cache.read(Part.GROUPS | Part.DRAINING)
 
-    found = serving()[services[0]]
-    assert found.members == found.backends.draining == world.vms(world.nodes())
+    found = cache.snapshot().serving[services[0]]
+    assert found.members == found.draining == world.vms(world.nodes())
 
 
 @pytest.mark.parametrize("kind", KINDS)
 @on_virtual_time
 async def test_only_members_that_pass_the_check_are_healthy(kind):
     world = mixed([kind])
-    source, serving = await loaded(world)
+    cache = await loaded(world)
     ready, unready = world.nodes("blue")[0], world.nodes("green")[0]
     world.set_endpoints(f"shop/{kind}", ready=[ready], unready=[unready])
 
-    asked = frozenset(map(VmRef._make, world.vms([ready, unready])))
-    assert await source.healthy(serving()[f"shop/{kind}"], asked) == world.vms([ready])
-    assert methods(world) == ["regionBackendServices.getHealth"]
+    found = cache.snapshot().serving[f"shop/{kind}"]
+    healthy = [await healthy_in(cache.compute, found, VmRef(*world.vm(name))) for name in (ready, unready)]
+    assert (healthy, methods(world)) == ([True, False], ["regionBackendServices.getHealth"] * 2)
     assert "compute.regionBackendServices.get" in world.compute.used_permissions
 
 
@@ -82,7 +90,7 @@ async def test_a_shared_group_drains_for_the_longest_timeout_of_those_that_use_i
     world = mixed(["legacy-internal", "internal-neg"])
     world.add_service("shop/slow", kind="external-ig", draining_timeout=300)
 
-    _, serving = await loaded(world)
+    cache = await loaded(world)
 
-    timeouts = {key: each.backends.draining_timeout for key, each in serving().items()}
+    timeouts = {key: each.draining_timeout for key, each in cache.snapshot().serving.items()}
     assert timeouts == {"shop/legacy-internal": 300, "shop/slow": 300, "shop/internal-neg": 30}

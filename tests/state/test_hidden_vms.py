@@ -8,7 +8,6 @@ import pytest
 from lbsync.core.membership import Verdict
 from lbsync.core.model import AUTOPILOT_LABEL
 from lbsync.core.reachability import Reachability
-from lbsync.state.cache import read_snapshot
 from lbsync.util.reply import Reply
 from lbsync_fakes.heartbeats import heartbeats, renew_lease
 from lbsync_fakes.virtual import wall_time
@@ -16,7 +15,7 @@ from lbsync_fakes.world import World
 from tests.daemon.replicas import now, removed, replica
 from tests.support.command import eventually
 from tests.support.transports import clients_for
-from tests.support.virtual import on_virtual_time, our_writes, repair
+from tests.support.virtual import on_virtual_time, our_writes, read_snapshot, repair
 
 WEB = "shop/web"
 

@@ -4,7 +4,7 @@ import pytest
 
 from lbsync.core.model import EXCLUDE_LABEL
 from lbsync.core.ownership import Scope
-from lbsync.state.cache import load_cache, read_snapshot
+from lbsync.state.cache import load_cache
 from lbsync.status.findings import Severity
 from lbsync.status.repair_report import report_dry_run, report_repair
 from lbsync.status.report import read_status
@@ -12,7 +12,7 @@ from lbsync.sync.controller import Controller
 from lbsync.sync.repair import ONE_PASS
 from lbsync_fakes.world import World
 from tests.support.transports import clients_for
-from tests.support.virtual import on_virtual_time
+from tests.support.virtual import on_virtual_time, read_snapshot
 
 WEB = "shop/web"
 NARROW = Scope(namespace="shop", services=frozenset([WEB]))

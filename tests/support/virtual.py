@@ -8,6 +8,7 @@ from dataclasses import replace
 
 from lbsync.core.model import Location, VmRef
 from lbsync.core.ownership import Scope
+from lbsync.core.parts import Part
 from lbsync.core.plan import Priority
 from lbsync.gce.budget import Waiter
 from lbsync.gce.compute import Compute
@@ -40,7 +41,9 @@ def on_virtual_time(test):
 
 async def repair(world, *, scope=None, force=False, listener=None, **options):
     """What `lbsync repair` does. Returns the plans that are left."""
-    cache = await load_cache(clients_for(world, **options), operations=True, optional_operations=True)
+    cache = await load_cache(
+        clients_for(world, **options), Part.TO_SYNC | Part.OPERATIONS, optional=Part.OPERATIONS
+    )
     cache.snapshot().raise_if_none_found()
     controller = Controller(cache, scope or Scope(), replace(one_pass.ONE_PASS, force=force), listener)
     await one_pass.repair(controller)
@@ -50,10 +53,16 @@ async def repair(world, *, scope=None, force=False, listener=None, **options):
 @contextlib.asynccontextmanager
 async def syncing(world, *, scope=None, listener=None, debounce=1.0, **options):
     """The engine following a live view, without a daemon around it."""
-    cache = await load_cache(clients_for(world, **options), operations=True, optional_operations=True)
+    cache = await load_cache(
+        clients_for(world, **options), Part.TO_SYNC | Part.OPERATIONS, optional=Part.OPERATIONS
+    )
     controller = Controller(cache, scope or Scope(), ReconcileOptions(debounce=debounce), listener)
     async with cache.following(), tasks.background(controller.run()):
         yield controller
+
+
+async def read_snapshot(clients, parts=Part.TO_SYNC | Part.HEARTBEATS):
+    return (await load_cache(clients, parts)).snapshot()
 
 
 def our_writes(world):

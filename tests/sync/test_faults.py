@@ -140,7 +140,9 @@ async def test_a_malformed_object_causes_no_removal_and_the_rest_goes_on(resourc
     world, service = small("abcx")
     world.set_endpoints(service, ready="a")
     world.taint("a")
-    world.delete_node("x")
+    world.compute.delete_vm(*world.vm("x"))
+    world.set_ready("x", False)
+    world.add_node("new")
     victim = world.cluster.list(resource)[0]
     world.cluster.put(
         victim | {key: victim[key] | part if isinstance(part, dict) else part for key, part in damage.items()}
@@ -148,7 +150,7 @@ async def test_a_malformed_object_causes_no_removal_and_the_rest_goes_on(resourc
 
     await repair(world)
 
-    assert world.members(service) == set("abc")
+    assert world.members(service) - {"x"} == {"a", "b", "c", "new"}
 
 
 @on_virtual_time

@@ -5,6 +5,7 @@ import asyncio
 import pytest
 
 from lbsync.core.ownership import Scope
+from lbsync.core.parts import Part
 from lbsync.core.plan import Priority, Verb
 from lbsync.gce import compute
 from lbsync.gce.budget import Waiter
@@ -36,9 +37,9 @@ async def test_running_operations_are_found_while_filtered_lists_are_refused():
     world.compute.faults.refuses_filtered_lists = True
     await leave_running(world, 1)
 
-    snapshot = (await load_cache(clients_for(world), operations=True)).snapshot()
+    snapshot = (await load_cache(clients_for(world), Part.TO_SYNC | Part.OPERATIONS)).snapshot()
 
-    assert (len(snapshot.operations), snapshot.operations_error) == (5, None)
+    assert (len(snapshot.operations), snapshot.has(Part.OPERATIONS)) == (5, True)
 
 
 @pytest.mark.parametrize(("status", "reason"), [(403, "rateLimitExceeded"), (429, None), (503, None)])
@@ -49,7 +50,11 @@ async def test_it_repairs_at_once_when_only_the_list_of_operations_is_refused(st
 
     assert all(plan.in_sync for plan in await repair(world))
     assert our_writes(world)[0].at < 7
-    assert (await load_cache(clients_for(world), operations=True)).snapshot().operations_error
+    assert (
+        (await load_cache(clients_for(world), Part.TO_SYNC | Part.OPERATIONS))
+        .snapshot()
+        .gaps_in(Part.OPERATIONS)
+    )
 
 
 @on_virtual_time
@@ -72,9 +77,9 @@ async def test_the_list_is_read_no_further_back_than_an_operation_runs():
     world.compute.faults.page_size, before = 10, lists(world)
     await asyncio.sleep(601)
 
-    cache = await load_cache(clients_for(world), operations=True)
+    cache = await load_cache(clients_for(world), Part.TO_SYNC | Part.OPERATIONS)
 
-    assert (lists(world) - before, cache.snapshot().operations_error) == (1, None)
+    assert (lists(world) - before, cache.snapshot().has(Part.OPERATIONS)) == (1, True)
 
 
 @on_virtual_time
@@ -84,10 +89,10 @@ async def test_a_list_that_is_cut_short_says_so_and_keeps_what_it_found(monkeypa
     world.compute.faults.page_size = 10
     await leave_running(world, 1)
 
-    snapshot = (await load_cache(clients_for(world), operations=True)).snapshot()
+    snapshot = (await load_cache(clients_for(world), Part.TO_SYNC | Part.OPERATIONS)).snapshot()
 
     assert len(snapshot.operations) == 10
-    assert "too many to look through" in snapshot.operations_error.cause
+    assert "too many to look through" in snapshot.gaps_in(Part.OPERATIONS)[0].problem.cause
 
 
 @on_virtual_time

@@ -11,7 +11,7 @@ from tests.support.transports import clients_for
 async def admitting(world, *, budget=None, **policy):
     """Yields a function from a request's body to its answer."""
     clients = clients_for(world, **budget or {})
-    admission = Admission(clients.gce, clients, AdmissionOptions("prod", **policy))
+    admission = Admission(clients, AdmissionOptions("prod", **policy))
     try:
         yield lambda body: admission.decide(parse_review(body), within=9)
     finally:

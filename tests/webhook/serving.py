@@ -76,7 +76,7 @@ async def serving(world, token=None, **policy):
     """Yields a client."""
     clients, tls = clients_for(world), Tls()
     tls.use(new_pair())
-    admission = Admission(clients.gce, clients, AdmissionOptions("prod", **policy))
+    admission = Admission(clients, AdmissionOptions("prod", **policy))
     async with server.serve((LOOPBACK, 0), tls.context, admission, CollectorRegistry(), token) as port:
         yield Client(port, tls.pair.certificate)
 

@@ -200,7 +200,7 @@ async def test_without_compute_it_refuses_in_time_or_with_warn_only_warns(fault)
 
 @on_virtual_time
 async def test_a_bug_is_a_refusal(monkeypatch):
-    monkeypatch.setattr("lbsync.webhook.singleflight.read_cluster", None)
+    monkeypatch.setattr("lbsync.guard.reads.load_cache", None)
 
     assert (await delete(drained(), CONNECTOR)).decision is Decision.UNKNOWN
 

@@ -6,7 +6,7 @@ import pytest
 
 from lbsync.core.model import EXCLUDE_LABEL
 from lbsync.kube.objects import marks
-from lbsync.webhook.group_reads import KEPT_FOR_RETRY
+from lbsync.webhook.reads import KEPT_FOR_RETRY
 from lbsync.webhook.review import Decision
 from tests.guard.mixed import TARGET_POOL_ROLE, excluded, many_negs, methods, mixed
 from tests.support.virtual import on_virtual_time

@@ -221,7 +221,7 @@ async def test_two_replicas_rotate_their_certificate_and_no_request_fails(server
         clients = replace(clients_for(world), kube=Kube(transport), wall_time=lambda: time.time() - behind)
         ports = []
         for tls in served:
-            admission = Admission(clients.gce, clients, AdmissionOptions("prod"))
+            admission = Admission(clients, AdmissionOptions("prod"))
             listening = serve((LOOPBACK, 0), tls.context, admission, CollectorRegistry())
             ports.append(await stack.enter_async_context(listening))
         configure(kube, *ports)

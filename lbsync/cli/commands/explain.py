@@ -10,8 +10,9 @@ from lbsync.cli.output import plans, terminal
 from lbsync.cli.output.explain import node_json, service_json, show_node, show_service
 from lbsync.cli.running import finish, open_clients, within_timeout
 from lbsync.core.backend_service import BackendGroup
+from lbsync.core.parts import Part
 from lbsync.core.selection import find_service
-from lbsync.state.every_kind import read_every_kind
+from lbsync.state.cache import load_cache
 from lbsync.state.snapshot import Snapshot
 from lbsync.status.explain import (
     doubts_about_node,
@@ -36,7 +37,9 @@ def node(settings: Settings, name: str) -> None:
 
     async def run() -> int:
         async with open_clients(settings) as clients:
-            snapshot = await read_every_kind(clients, lambda listed: groups_of_node(listed, name))
+            snapshot = (
+                await load_cache(clients, Part.TO_REPORT, groups=lambda listed: groups_of_node(listed, name))
+            ).snapshot()
         about = explain_node(snapshot, settings.scope, name)
         if not settings.json:
             show_node(about)
@@ -53,13 +56,11 @@ def service(settings: Settings, name: str, namespace: str | None) -> None:
     """Why a Service is synced or not, and the verdict on each member."""
 
     def its_groups(listed: Snapshot) -> frozenset[BackendGroup]:
-        return listed.backends.groups_to_read(
-            listed.owners, service=find_service(listed.services, name, namespace).key
-        )
+        return listed.groups(service=find_service(listed.services, name, namespace).key)
 
     async def run() -> int:
         async with open_clients(settings) as clients:
-            snapshot = await read_every_kind(clients, its_groups)
+            snapshot = (await load_cache(clients, Part.TO_REPORT, groups=its_groups)).snapshot()
         about = explain_service(snapshot, settings.scope, find_service(snapshot.services, name, namespace))
         if not settings.json:
             show_service(about, "/".join(snapshot.location))

@@ -13,7 +13,7 @@ from lbsync.cli.options import Settings, option, shared_options
 from lbsync.cli.output import terminal
 from lbsync.cli.running import cut_short, finish, open_clients, stoppable
 from lbsync.core.problem import Problem
-from lbsync.orphans.model import NOUNS, Orphan, Part
+from lbsync.orphans.model import NOUNS, Component, Orphan
 from lbsync.orphans.removal import ORDER, DeletionState, OrphanDeletion, choose, remove
 from lbsync.orphans.survey import NotAnOrphan, Survey, survey
 from lbsync.state.clients import Clients
@@ -218,6 +218,6 @@ def _deletion(removal: OrphanDeletion) -> dict[str, Any]:
     }
 
 
-def _parts(parts: Collection[Part]) -> list[dict[str, str]]:
+def _parts(parts: Collection[Component]) -> list[dict[str, str]]:
     ordered = sorted(parts, key=lambda part: (ORDER.index(part.kind), part.name))
     return [{"kind": part.kind, "name": part.name} for part in ordered]

@@ -12,6 +12,7 @@ from lbsync.cli.options import Settings, option, shared_options
 from lbsync.cli.output import plans, terminal
 from lbsync.cli.output.progress import Tally
 from lbsync.cli.running import cut_short, finish, open_clients, stoppable
+from lbsync.core.parts import Part
 from lbsync.core.plan import Verb
 from lbsync.core.selection import narrow
 from lbsync.state.cache import load_cache
@@ -68,9 +69,8 @@ async def _repair(settings: Settings, request: _RepairRequest) -> int:
         open_clients(settings, writes=not request.dry_run) as clients,
     ):
         began = clock.now()
-        cache = await load_cache(clients, operations=not request.dry_run, optional_operations=True)
-        if request.dry_run:
-            await cache.wait_for_heartbeats()
+        parts = Part.TO_SYNC | (Part.HEARTBEATS if request.dry_run else Part.OPERATIONS)
+        cache = await load_cache(clients, parts, optional=Part.OPERATIONS)
         first = cache.snapshot()
         first.raise_if_none_found()
         scope = narrow(

@@ -82,11 +82,11 @@ def show_service(about: ServiceExplanation, location: str) -> None:
         terminal.say(
             f"  Target pool: {about.pool.name} in {location}, {count(len(about.pool.members), 'member')}"
         )
-    elif found and found.backends:
+    elif found and not found.is_target_pool:
         terminal.say(
             f"  Backend service: {found.name} in {location}, {count(len(found.members), 'member')} in "
-            f"{count(len(found.backends.groups), 'group')}, "
-            f"draining for {span(found.backends.draining_timeout)}"
+            f"{count(len(found.groups), 'group')}, "
+            f"draining for {span(found.draining_timeout)}"
         )
     elif about.service.balanced and not about.service.on_backend_service:
         terminal.say(f"  Looked for target pool {target_pool_name(about.service)} in {location}.")
@@ -154,7 +154,7 @@ def service_json(about: ServiceExplanation) -> Json:
         "reason": about.not_synced,
         **kind_json(found),
         "state": about.state,
-        "backendService": found.name if found and found.backends else None,
+        "backendService": found.name if found and not found.is_target_pool else None,
         "hostsNotMembers": about.hosts_outside,
         "targetPool": about.pool and about.pool.name,
         "members": [

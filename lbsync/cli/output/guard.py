@@ -87,8 +87,10 @@ def document(report: Report) -> None:
             "remedy": report.remedy_of(finding),
             "warnings": finding.warnings,
             "vms": sorted(map(str, finding.vms)),
-            "targetPools": [_reference(it) for it in finding.references if not it.load_balancer.backends],
-            "backendServices": [_reference(it) for it in finding.references if it.load_balancer.backends],
+            "targetPools": [_reference(it) for it in finding.references if it.load_balancer.is_target_pool],
+            "backendServices": [
+                _reference(it) for it in finding.references if not it.load_balancer.is_target_pool
+            ],
             "notChecked": sorted(each.label for each in finding.clearance.unread),
             "stranded": finding.clearance.stranded,
         }
@@ -117,9 +119,9 @@ def _reference(reference: Reference) -> dict[str, Any]:
         "listedVms": len(reference.members),
         "members": len(load_balancer.members),
     }
-    if backends := load_balancer.backends:
+    if not load_balancer.is_target_pool:
         described |= {
             **kind_json(load_balancer),
-            "managedGroup": bool(backends.in_managed_groups & reference.members),
+            "managedGroup": bool(load_balancer.in_managed_groups & reference.members),
         }
     return described

@@ -12,6 +12,7 @@ from lbsync.kube.objects import records
 from lbsync.kube.resources import NODES
 from lbsync.util import tasks
 from lbsync.util.backoff import Backoff
+from lbsync.util.decoding import UNREADABLE
 
 Edit = Callable[[Node], Json | None]
 """The merge patch that a Node needs, or None when it needs none."""
@@ -72,12 +73,13 @@ async def _edit(kube: Kube, name: str, edit: Edit, may_write: MayWrite) -> None:
     for attempt in range(1, _ATTEMPTS + 1):
         try:
             found = msgspec.json.encode(await kube.get(NODES, name))
-            node = records.node(found, name)
-            patch = None if node.malformed else edit(node)
+            patch = edit(records.node(found, name))
             if patch is not None and may_write():
                 version = {"resourceVersion": records.identify(found).resource_version}
                 await kube.patch(NODES, name, patch | {"metadata": patch.get("metadata", {}) | version})
             return
+        except UNREADABLE as error:
+            raise errors.unreadable(f"get {NODES}", error) from error
         except (errors.Conflict, errors.KubeUnavailable, errors.KubeThrottled) as error:
             if attempt == _ATTEMPTS:
                 raise

@@ -1,12 +1,11 @@
-"""Kubernetes JSON as small records. An object that does not parse becomes a record that says so."""
+"""Kubernetes JSON as small records. A malformed object raises one of UNREADABLE."""
 
-import contextlib
 import sys
 from collections.abc import Callable
 from dataclasses import dataclass
 from datetime import datetime
 from types import MappingProxyType
-from typing import Annotated, Any, Generic, TypeVar
+from typing import Annotated, Generic, TypeVar
 
 import msgspec
 
@@ -61,16 +60,6 @@ def identify(raw: Raw) -> Identity:
         return Identity()
 
 
-def _salvage(raw: Raw, *path: str) -> str:
-    """One string out of a malformed object, or nothing."""
-    with contextlib.suppress(*UNREADABLE, KeyError, TypeError):
-        value: Any = msgspec.json.decode(raw)
-        for key in path:
-            value = value[key]
-        return value if isinstance(value, str) else ""
-    return ""
-
-
 class _TaintJson(Shape, frozen=True):
     """One of a Node's taints."""
 
@@ -111,12 +100,7 @@ class _NodeJson(Shape, frozen=True):
 
 
 def node(raw: Raw, key: str) -> Node:
-    try:
-        found = msgspec.json.decode(raw, type=_NodeJson)
-    except UNREADABLE:
-        node_pool = _salvage(raw, "metadata", "labels", model.NODE_POOL_LABEL)
-        provider_id = _salvage(raw, "spec", "providerID")
-        return Node(key, provider_id=provider_id, node_pool=node_pool or None, ready=False, malformed=True)
+    found = msgspec.json.decode(raw, type=_NodeJson)
     meta, labels = found.metadata, found.metadata.labels or {}
     project, vm = parse_provider_id(found.spec.provider_id) or (None, None)
     condition = next((c for c in found.status.conditions or () if c.type == "Ready"), None)
@@ -191,11 +175,9 @@ _BACKEND_SERVICE_CLASSES = (
 
 
 def service(raw: Raw, key: str) -> Service:
-    try:
-        found = msgspec.json.decode(raw, type=_ServiceJson)
-    except UNREADABLE:
-        # Taken for a Local LoadBalancer, so that its target pool is no orphan and a drain waits for it.
-        return Service(key, _salvage(raw, "metadata", "uid"), local=True, malformed=True)
+    found = msgspec.json.decode(raw, type=_ServiceJson)
+    if not found.metadata.uid:
+        raise msgspec.ValidationError("A Service's load balancer is known by its UID, and it has none")
     meta, spec = found.metadata, found.spec
     local = spec.external_traffic_policy == "Local"
     selector = ",".join(f"{name}={value}" for name, value in sorted((spec.selector or {}).items()))
@@ -214,7 +196,6 @@ def service(raw: Raw, key: str) -> Service:
         other_balancer=other_balancer,
         on_backend_service=bool(other_balancer) and spec.load_balancer_class in _BACKEND_SERVICE_CLASSES,
         backend_service=(meta.annotations or {}).get("service.kubernetes.io/backend-service"),
-        malformed=not meta.uid,
         selector=selector,
     )
 
@@ -275,15 +256,11 @@ class _SliceJson(Shape, frozen=True):
 def endpoint_slice(raw: Raw, key: str, wanted: Callable[[str], bool]) -> EndpointSlice | None:
     """None for the slices of Services that are not `wanted`. Their endpoints are not even parsed."""
     namespace = key.partition("/")[0]
-    try:
-        found = msgspec.json.decode(raw, type=_SliceJson)
-        owner = f"{namespace}/{(found.metadata.labels or {}).get(_SERVICE_NAME_LABEL, '')}"
-        if not wanted(owner):
-            return None
-        endpoints = msgspec.json.decode(found.endpoints, type=list[_EndpointJson] | None) or ()
-    except UNREADABLE:
-        name = _salvage(raw, "metadata", "labels", _SERVICE_NAME_LABEL)
-        return EndpointSlice(key, f"{namespace}/{name}" if name else None, malformed=True)
+    found = msgspec.json.decode(raw, type=_SliceJson)
+    owner = f"{namespace}/{(found.metadata.labels or {}).get(_SERVICE_NAME_LABEL, '')}"
+    if not wanted(owner):
+        return None
+    endpoints = msgspec.json.decode(found.endpoints, type=list[_EndpointJson] | None) or ()
     return EndpointSlice(key, owner, tuple(_endpoint(endpoint) for endpoint in endpoints))
 
 

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from lbsync.util import tasks
 
 
-class WorkQueue:
+class Changes:
     """The names of the target pools to look at again, each at most once."""
 
     def __init__(self) -> None:

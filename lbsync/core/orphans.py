@@ -1,0 +1,105 @@
+"""Whether a load balancer of no Service is this cluster's orphan, and whether it may still carry traffic."""
+
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Mapping
+from dataclasses import replace
+
+from lbsync.core.backend_service import cluster_hash_in, has_shared_name
+from lbsync.core.load_balancer import LoadBalancer, OrphanUse
+from lbsync.core.model import ForwardingRule, Service, TargetPool
+from lbsync.core.ownership import Owners, Ownership, has_stock_name
+from lbsync.util.wording import summarize_names
+
+
+def has_googles_name(load_balancer: LoadBalancer) -> bool:
+    """Whether one of Google's controllers would give that name to its kind."""
+    name = load_balancer.name
+    of_backend_service = has_shared_name(name) or cluster_hash_in(name) is not None
+    return has_stock_name(name) or (of_backend_service and not load_balancer.is_target_pool)
+
+
+def why_not_orphan(load_balancer: LoadBalancer, owners: Owners) -> str | None:
+    """None for an orphan."""
+    if service := owners.deriving(load_balancer.name):
+        return f"its name comes from the UID of Service {service.key}"
+    if services := owners.annotated.get(load_balancer.name):
+        return f"the annotation of Service {services[0].key} names it"
+    if not has_googles_name(load_balancer):
+        return "Google's controller did not name it"
+    if load_balancer.error:
+        return "it cannot be read whole"
+    if strangers := owners.strangers(load_balancer.members):
+        return f"it holds {summarize_names([vm.name for vm in strangers])}, which may be another cluster's"
+    return None if owners.complete else "not every Service can be read"
+
+
+class Unowned:
+    """Judges the load balancers that no Service is known to own."""
+
+    def __init__(
+        self, owners: Owners, rules: Collection[ForwardingRule] | None, pools: Mapping[str, TargetPool]
+    ) -> None:
+        """`rules` is None when they have not been read."""
+        self._owners = owners
+        self._pools = pools
+        self._has_rules = rules is not None
+        self._rules_to: defaultdict[tuple[bool, str | None], list[ForwardingRule]] = defaultdict(list)
+        for rule in rules or ():
+            self._rules_to[bool(rule.target_pool), rule.target_pool or rule.backend_service].append(rule)
+        self._fails_over_to = {pool.backup_pool: pool.name for pool in pools.values()}
+        self._borrowers = _borrowers(owners, rules or ())
+
+    def judge(self, load_balancer: LoadBalancer) -> LoadBalancer:
+        """The same load balancer, with its ownership and its signs of use."""
+        # Only a forwarding rule says which Services share a backend service.
+        ownerless = load_balancer.is_target_pool or self._has_rules
+        orphan = ownerless and not why_not_orphan(load_balancer, self._owners)
+        return replace(
+            load_balancer,
+            ownership=Ownership.ORPHAN if orphan else Ownership.FOREIGN,
+            use=self._use(load_balancer) if orphan or load_balancer.is_target_pool else OrphanUse(),
+        )
+
+    def _use(self, load_balancer: LoadBalancer) -> OrphanUse:
+        rules = self._rules_to[load_balancer.is_target_pool, load_balancer.name]
+        pool = self._pools[load_balancer.name] if load_balancer.is_target_pool else None
+        service = next((self._borrowers[it.address] for it in rules if it.address in self._borrowers), None)
+        referrers = [
+            f"forwarding rule {rule.name} {why}" for rule in rules if (why := why_not_own(rule, pool))
+        ]
+        if pool and (other := self._fails_over_to.get(pool.name)):
+            referrers.append(f"target pool {other} fails over to it")
+        return OrphanUse(service, next(iter(referrers), None))
+
+
+def why_not_own(rule: ForwardingRule, pool: TargetPool | None) -> str | None:
+    """None for a rule that Google's controllers made with this target pool, or with a backend service."""
+    googles = rule.name == pool.name if pool else has_stock_name(rule.name) or rule.name.startswith("k8s2-")
+    if not googles:
+        return "was made by someone else, and sends traffic to it"
+    if pool and rule.target_pool != pool.name:
+        return "has its name, and another target"
+    return "is described as something else" if pool and rule.described_as != pool.described_as else None
+
+
+def maybe_restored(pools: Mapping[str, TargetPool], balanced: Mapping[str, Service]) -> list[Service]:
+    """The Services that a target pool of no Service is described as. Only its rule says if it serves them."""
+    named = {
+        pool.described_as for name, pool in pools.items() if name not in balanced and has_stock_name(name)
+    }
+    return [service for service in balanced.values() if service.key in named]
+
+
+def _borrowers(owners: Owners, rules: Iterable[ForwardingRule]) -> dict[str, Service]:
+    """By address, the Services that have no load balancer of their own.
+
+    A Service restored from a backup has a new UID, and the old load balancer goes on serving its address.
+    """
+    served = {rule.target_pool or rule.name for rule in rules}
+    return {
+        address: service
+        for name, service in owners.balanced.items()
+        if name not in served and not service.backend_service
+        for address in (service.requested_address, service.address)
+        if address
+    }

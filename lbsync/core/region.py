@@ -1,0 +1,132 @@
+"""What Compute has shown of a region, as load balancers of one shape, each with its owner."""
+
+from collections import defaultdict
+from collections.abc import Container, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+
+from lbsync.core.backend_service import BackendGroup, BackendService, GroupMembers, cluster_hash_in
+from lbsync.core.load_balancer import LoadBalancer, LoadBalancerKind
+from lbsync.core.model import NO_MEMBERS, ForwardingRule, Members, Service, TargetPool
+from lbsync.core.orphans import Unowned, has_googles_name
+from lbsync.core.ownership import Owners, ownership_by
+
+
+@dataclass(frozen=True, kw_only=True)
+class Region:
+    """Compute's resources as they were read. A new kind of load balancer begins in `load_balancers`."""
+
+    target_pools: Mapping[str, TargetPool] = field(default_factory=dict)
+    rules: Sequence[ForwardingRule] | None = None
+    """None when they were not needed, or could not be read."""
+    backend_services: Sequence[BackendService] = ()
+    groups: Mapping[BackendGroup, GroupMembers] = field(default_factory=dict)
+    """Those that have been read."""
+    cluster_hashes: frozenset[str] = frozenset()
+    """What ingress-gce's names for this cluster hold. Empty when that is not known."""
+
+    def load_balancers(self, owners: Owners) -> Iterator[LoadBalancer]:
+        """One for each Service that a resource serves, and one for a resource that has none."""
+        unowned = Unowned(owners, self.rules, self.target_pools)
+        for found, services in (*self._on_target_pools(owners), *self._on_backend_services(owners)):
+            if not services:
+                yield unowned.judge(found)
+            for service in services:
+                yield replace(found, service=service, ownership=ownership_by(service))
+
+    def groups_of(
+        self, owners: Owners, *, zones: Container[str] | None = None, service: str | None = None
+    ) -> frozenset[BackendGroup]:
+        """The groups that may hold a node of this cluster. `zones`, or a Service's key, narrows them."""
+        claims = _Claims(self, owners)
+        return frozenset(
+            group
+            for each in claims.relevant
+            if service in (None, each.described_as, *(owner.key for owner in claims.proven(each)))
+            for group in each.groups
+            if zones is None or group.zone in zones
+        )
+
+    def has_unclaimed_backend_service(self, owners: Owners) -> bool:
+        """Whether one of Google's controllers made one that no Service is yet known to own."""
+        claims = _Claims(self, owners)
+        return any(has_googles_name(self._read(it)) for it in claims.relevant if not claims.proven(it))
+
+    def _on_target_pools(self, owners: Owners) -> Iterator[tuple[LoadBalancer, list[Service]]]:
+        for name, pool in self.target_pools.items():
+            owner = owners.balanced.get(name)
+            yield LoadBalancer(LoadBalancerKind.TARGET_POOL, name, pool.members), [owner] if owner else []
+
+    def _on_backend_services(self, owners: Owners) -> Iterator[tuple[LoadBalancer, list[Service]]]:
+        claims = _Claims(self, owners)
+        for each in claims.relevant:
+            found = self._read(each)
+            yield found, claims.proven(each) or claims.described(each, found.members)
+
+    def _read(self, service: BackendService) -> LoadBalancer:
+        read = [self.groups[group] for group in service.groups if group in self.groups]
+        uses_negs = any(group.is_neg for group in service.groups)
+        return LoadBalancer(
+            LoadBalancerKind.NEG if uses_negs else LoadBalancerKind.INSTANCE_GROUP,
+            service.name,
+            NO_MEMBERS.union(*(each.vms for each in read)),
+            error=next((each.error for each in read if each.error), None),
+            partial=len(read) < len(service.groups),
+            internal=service.internal,
+            groups=service.groups,
+            # Compute gives a shared group the longest timeout of the backend services that use it.
+            draining_timeout=max((self._timeouts[group] for group in service.groups), default=0),
+            draining=NO_MEMBERS.union(*(each.draining for each in read)),
+            in_managed_groups=NO_MEMBERS.union(*(each.vms for each in read if each.managed)),
+        )
+
+    @cached_property
+    def _timeouts(self) -> Mapping[BackendGroup, float]:
+        longest: defaultdict[BackendGroup, float] = defaultdict(float)
+        for service in self.backend_services:
+            for group in service.groups:
+                longest[group] = max(longest[group], service.draining_timeout)
+        return longest
+
+
+class _Claims:
+    """The evidence of which Service owns which backend service."""
+
+    def __init__(self, region: Region, owners: Owners) -> None:
+        self._owners = owners
+        self._hashes = region.cluster_hashes.union(filter(None, map(cluster_hash_in, owners.annotated)))
+        self._rules: defaultdict[str | None, list[ForwardingRule]] = defaultdict(list)
+        for rule in region.rules or ():
+            self._rules[rule.backend_service].append(rule)
+        self.relevant = [each for each in region.backend_services if not self._is_another_clusters(each)]
+        """All but those that ingress-gce made for another cluster, which never hold a node of this one."""
+
+    def proven(self, backend: BackendService) -> list[Service]:
+        """By the Service's annotation, or by its UID in the name of the backend service or its rule."""
+        balanced = self._owners.balanced
+        if owner := balanced.get(backend.name):
+            return [owner]
+        # An annotation can be copied with a manifest, so it gives way to a description that names another.
+        naming = self._owners.annotated.get(backend.name, ())
+        annotated = [it for it in naming if backend.described_as in (None, it.key)]
+        by_rule = [balanced[rule.name] for rule in self._rules[backend.name] if rule.name in balanced]
+        return list({it.key: it for it in (*annotated, *by_rule)}.values())
+
+    def described(self, backend: BackendService, members: Members) -> list[Service]:
+        """ingress-gce annotates a Service last of all. Until then the description and the members tell."""
+        service, made_for = self._unannotated(backend), cluster_hash_in(backend.name)
+        if service and service.address and not service.on_backend_service:
+            return []  # Something else serves it, so this one was left by an earlier Service of that name.
+        here = made_for in self._hashes or not members.isdisjoint(self._owners.desired.node_of)
+        return [service] if service and made_for and here else []
+
+    def _is_another_clusters(self, backend: BackendService) -> bool:
+        made_for = cluster_hash_in(backend.name)
+        if made_for is None or not self._hashes or made_for in self._hashes:
+            return False
+        namesake = self._unannotated(backend)
+        return not (namesake and namesake.on_backend_service)
+
+    def _unannotated(self, backend: BackendService) -> Service | None:
+        service = self._owners.services.get(backend.described_as or "")
+        return service if service and service.balanced and not service.backend_service else None
