@@ -2,7 +2,7 @@
 
 import enum
 
-from lbsync.status.findings import Severity
+from lbsync.core.finding import Severity
 
 
 class Exit(enum.IntEnum):
@@ -21,6 +21,7 @@ class Exit(enum.IntEnum):
 
 _BY_SEVERITY = {
     Severity.NOTE: Exit.OK,
+    Severity.WARNING: Exit.OK,
     Severity.UNFINISHED: Exit.DRIFT,
     Severity.HELD: Exit.REFUSED,
     Severity.DOUBT: Exit.FAILED,

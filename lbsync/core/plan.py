@@ -121,6 +121,11 @@ class Plan:
         return min((step.priority for step in self.choices), default=Priority.BACKGROUND)
 
     @property
+    def leaving(self) -> Members:
+        """The members that are to be removed, or may be once a read has settled their verdict."""
+        return (self.extra | self.undecided) - (self.hold.members if self.hold else NO_MEMBERS)
+
+    @property
     def drifted(self) -> bool:
         return bool(self.missing or self.extra)
 

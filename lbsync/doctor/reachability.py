@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import AsyncIterator
 
+from lbsync.core.finding import Finding, Severity
 from lbsync.core.ownership import EVERY_POLICY
 from lbsync.core.parts import Part
 from lbsync.core.problem import Problem
@@ -11,7 +12,6 @@ from lbsync.doctor.model import Check, CheckStatus, Known, Setup
 from lbsync.state.cache import load_cache
 from lbsync.state.clients import Clients
 from lbsync.status import findings
-from lbsync.status.findings import Finding, Severity
 from lbsync.status.outages import outages
 from lbsync.status.services import backend_findings, summarize_services
 from lbsync.util.wording import count

@@ -3,11 +3,11 @@
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Iterator
 
+from lbsync.core.finding import Finding, Severity
 from lbsync.core.load_balancer import references
 from lbsync.core.model import Node
 from lbsync.kube.objects import marks
 from lbsync.state.snapshot import Snapshot
-from lbsync.status.findings import Finding
 from lbsync.util.wording import clip, count, span, summarize_names
 
 _SILENT_FOR = 3 * marks.ACTIVE_EVERY
@@ -19,6 +19,7 @@ def drains(snapshot: Snapshot, now: float) -> Iterator[Finding]:
     if flipped := sorted(node.name for node in snapshot.nodes.values() if marks.is_flipped(node)):
         yield Finding(
             "cordon_flipped",
+            Severity.NOTE,
             f"The cordon of {_named(flipped)} is flipped, under the taint {marks.FLIP_TAINT}.",
             "That should last a moment. If it stays, run the drain again, "
             f"or `lbsync undrain {_options(flipped)}`.",
@@ -26,9 +27,9 @@ def drains(snapshot: Snapshot, now: float) -> Iterator[Finding]:
         )
     for (_, requested), nodes in sorted(_groups(snapshot.nodes.values()).items()):
         names = sorted(node.name for node in nodes)
-        labelled = sum(node.exclude_label is not None for node in nodes)
+        labelled = sum(map(marks.taken_out, nodes))
         listing = references(snapshot.desired.hosts(names), snapshot.load_balancers)
-        # Only a command marks its end. It goes on moving pods after the last label.
+        # Only a command marks its end. It may find more pods to move after the last label.
         active = None if requested else _last_active(nodes)
         if labelled == len(nodes) and not (active or any(each.load_balancer.ours for each in listing)):
             continue
@@ -37,13 +38,15 @@ def drains(snapshot: Snapshot, now: float) -> Iterator[Finding]:
         back = f"To go back, run `lbsync undrain {chosen}`."
         if requested:
             remedy = f"The daemon logs what it waits for. {back}"
-            yield Finding("drain_requested", f"The daemon is to drain {what}.", remedy, names)
+            yield Finding("drain_requested", Severity.NOTE, f"The daemon is to drain {what}.", remedy, names)
         elif active and now - active < _SILENT_FOR:
             remedy = f"It was at work {_ago(active, now)}. If it has stopped, run it again. {back}"
-            yield Finding("drain_running", f"A drain is running on {what}.", remedy, names)
+            yield Finding("drain_running", Severity.NOTE, f"A drain is running on {what}.", remedy, names)
         else:
             remedy = f"To go on, run `lbsync drain {chosen}`, with the options that it had. {back}"
-            yield Finding("drain_stopped", f"A drain was left half done on {what}.", remedy, names)
+            yield Finding(
+                "drain_stopped", Severity.NOTE, f"A drain was left half done on {what}.", remedy, names
+            )
 
 
 def in_running_drains(nodes: Iterable[Node], now: float) -> Iterator[Node]:
@@ -52,7 +55,7 @@ def in_running_drains(nodes: Iterable[Node], now: float) -> Iterator[Node]:
         if (active := _last_active(group)) and now - active < _SILENT_FOR:
             yield from filter(marks.last_active, group)
         elif requested:  # The daemon gives no sign of life, and evicts nothing from a labelled node.
-            yield from (node for node in group if marks.origin(node) and node.exclude_label is None)
+            yield from (node for node in group if marks.origin(node) and not marks.taken_out(node))
 
 
 def describe_drain(snapshot: Snapshot, nodes: Collection[Node], now: float) -> str:

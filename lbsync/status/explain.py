@@ -4,6 +4,7 @@ from collections import Counter
 from dataclasses import dataclass, field, replace
 
 from lbsync.core.backend_service import BackendGroup
+from lbsync.core.finding import Finding, Severity
 from lbsync.core.load_balancer import LoadBalancer
 from lbsync.core.membership import Verdict
 from lbsync.core.model import NO_MEMBERS, Node, Service, TargetPool, VmRef, VmState
@@ -15,7 +16,7 @@ from lbsync.core.problem import Problem
 from lbsync.core.reachability import Reachability
 from lbsync.state.snapshot import Snapshot
 from lbsync.status import findings
-from lbsync.status.findings import Finding, Severity, why_service_not_synced
+from lbsync.status.findings import why_service_not_synced
 from lbsync.status.outages import describe_state
 from lbsync.status.services import ServiceSummary, backend_findings, summarize_service
 from lbsync.util.wording import did_you_mean
@@ -81,14 +82,14 @@ def doubts_about_node(snapshot: Snapshot, about: NodeExplanation) -> list[Findin
     ]
     found = [
         Finding(
-            "not_checked", f"Other load balancers may list it. {cause}", remedy, [about.name], Severity.DOUBT
+            "not_checked", Severity.DOUBT, f"Other load balancers may list it. {cause}", remedy, [about.name]
         )
         for cause, remedy in dict.fromkeys((it.cause, it.remedy) for it in unread)
     ]
     if about.state is VmState.UNREADABLE or about.verdict in (Verdict.VM_UNKNOWN, Verdict.NODE_UNKNOWN):
         why, remedy = findings.why_unknown(snapshot)
         message = f"Cannot tell about its VM. {why}"
-        found.insert(0, Finding("undecided", message, remedy, [about.name], Severity.DOUBT))
+        found.insert(0, Finding("undecided", Severity.DOUBT, message, remedy, [about.name]))
     return [*found, *findings.skipped_objects(snapshot)]
 
 

@@ -1,11 +1,10 @@
 """What is wrong or doubtful, as short sentences with their remedies."""
 
-import enum
 import shlex
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Sequence
-from dataclasses import dataclass
 
+from lbsync.core.finding import Finding, Severity
 from lbsync.core.membership import Verdict
 from lbsync.core.model import NO_MEMBERS, Members, Service, VmState
 from lbsync.core.ownership import Scope, target_pool_name, why_not_synced
@@ -14,30 +13,6 @@ from lbsync.core.plan import Plan
 from lbsync.core.reachability import Reachability
 from lbsync.state.snapshot import Snapshot
 from lbsync.util.wording import count, summarize_names
-
-
-class Severity(enum.IntEnum):
-    """How much a finding weighs. The worst one decides a command's exit code."""
-
-    NOTE = 0
-    UNFINISHED = 1
-    """Drift or an outage remains."""
-    HELD = 2
-    """The brake holds a removal."""
-    DOUBT = 3
-    """Something failed, or the reads cannot tell."""
-
-
-@dataclass(frozen=True, slots=True)
-class Finding:
-    """One problem in a report."""
-
-    code: str
-    message: str
-    remedy: str = ""
-    names: Sequence[str] = ()
-    """All that it concerns. The message holds only the first few."""
-    severity: Severity = Severity.NOTE
 
 
 def severity_of(found: Iterable[Finding], plans: Iterable[Plan]) -> Severity:
@@ -72,7 +47,7 @@ def doubts(snapshot: Snapshot, scope: Scope, plans: Sequence[Plan]) -> Iterator[
     if waiting:
         vms = NO_MEMBERS.union(*{plan.undecided | plan.unreadable for plan in waiting})
         message = f"Cannot tell about {_vms(vms)} in {target_pools(services)}. {why}"
-        yield Finding("undecided", message, f"They are left as found. {remedy}", services, Severity.DOUBT)
+        yield Finding("undecided", Severity.DOUBT, message, f"They are left as found. {remedy}", services)
     unknown = {key for key, state in snapshot.reachability.items() if state is Reachability.UNKNOWN}
     asked = (snapshot.services[key] for key in sorted(unknown.difference(services)))
     keys = [service.key for service in asked if scope.selects(service) and not service.ignored]
@@ -86,7 +61,7 @@ def doubts(snapshot: Snapshot, scope: Scope, plans: Sequence[Plan]) -> Iterator[
 def _unknown(keys: list[str], why: str, remedy: str) -> Finding:
     who = f"{count(len(keys), 'Service')} ({summarize_names(keys)})"
     return Finding(
-        "unknown", f"Cannot tell whether {who} can be reached. {why}", remedy, keys, Severity.DOUBT
+        "unknown", Severity.DOUBT, f"Cannot tell whether {who} can be reached. {why}", remedy, keys
     )
 
 
@@ -114,10 +89,10 @@ def holds(plans: Sequence[Plan], scope: Scope) -> Iterator[Finding]:
         services, vms = [service for service, _ in held], NO_MEMBERS.union(*{members for _, members in held})
         yield Finding(
             "held",
+            Severity.HELD,
             f"The brake holds the removal of {_vms(vms)} from {target_pools(services)}: {reason.text}.",
             f"If they really should leave, run {repair_command(scope, force=True)}.",
             services,
-            Severity.HELD,
         )
 
 
@@ -126,6 +101,7 @@ def hidden_nodes(snapshot: Snapshot) -> Iterator[Finding]:
     if names := sorted(desired.node_of[vm].name for vm in desired.having(Verdict.VM_HIDDEN)):
         yield Finding(
             "hidden",
+            Severity.NOTE,
             f"Compute does not show the VMs of {count(len(names), 'node')} ({summarize_names(names)}), "
             "as on Autopilot.",
             "lbsync neither adds nor removes them; Google's controller does.",
@@ -137,7 +113,7 @@ def skipped_objects(snapshot: Snapshot) -> Iterator[Finding]:
     """Each is a doubt: what it could have said of a member or a Service is not known."""
     for gap in snapshot.gaps:
         if gap.malformed:
-            yield Finding("malformed", gap.problem.cause, gap.problem.remedy, gap.names, Severity.DOUBT)
+            yield Finding("malformed", Severity.DOUBT, gap.problem.cause, gap.problem.remedy, gap.names)
 
 
 def why_service_not_synced(snapshot: Snapshot, service: Service, scope: Scope) -> str | None:

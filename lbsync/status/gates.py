@@ -2,11 +2,11 @@
 
 from collections.abc import Iterator
 
+from lbsync.core.finding import Finding, Severity
 from lbsync.core.gate import lacking_from, synced_pools
 from lbsync.core.model import GATE_TAINT
 from lbsync.core.ownership import Scope
 from lbsync.state.snapshot import Snapshot
-from lbsync.status.findings import Finding
 from lbsync.util.wording import count, span, summarize_names
 
 
@@ -19,6 +19,7 @@ def gates(snapshot: Snapshot, scope: Scope, now: float, *, has_leader: bool) -> 
     oldest = max(0.0, now - min(node.created or now for node in nodes))
     yield Finding(
         "gated",
+        Severity.NOTE,
         f"The gate keeps pods off {count(len(names), 'new node')} ({summarize_names(names)}), the oldest for "
         f"{span(round(oldest))}, with {count(len(lacking), 'target pool')} to go.",
         "" if has_leader else f"No daemon leads to lift it. Run `kubectl taint nodes --all {GATE_TAINT}-`.",

@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Collection, Iterator
 from typing import NamedTuple
 
+from lbsync.core.finding import Finding, Severity
 from lbsync.core.load_balancer import LoadBalancer, LoadBalancerKind
 from lbsync.core.membership import Action, Verdict
 from lbsync.core.model import EXCLUDE_LABEL, IGNORE_ANNOTATION, Members, Node, Service
@@ -13,7 +14,7 @@ from lbsync.core.parts import Part
 from lbsync.core.reachability import Reachability
 from lbsync.kube.objects import marks
 from lbsync.state.snapshot import Snapshot
-from lbsync.status.findings import Finding, Severity, repair_command
+from lbsync.status.findings import repair_command
 from lbsync.util.wording import count, summarize_names
 
 _MOST_IN_A_COMMAND = 20
@@ -97,7 +98,7 @@ def _finding(diagnosis: _Diagnosis, keys: list[str], nodes: list[str]) -> Findin
     remedy = remedy.replace("{node_options}", shlex.join(f"--node={name}" for name in named))
     remedy += _if_cut(len(nodes))
     severity = Severity.NOTE if diagnosis.ignored else Severity.UNFINISHED
-    return Finding(code, f"{what} {diagnosis.cause}".rstrip(), remedy, keys, severity)
+    return Finding(code, severity, f"{what} {diagnosis.cause}".rstrip(), remedy, keys)
 
 
 def _if_cut(nodes: int) -> str:

@@ -4,12 +4,13 @@ from collections import defaultdict
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 
+from lbsync.core.finding import Finding, Severity
 from lbsync.core.ownership import Scope
 from lbsync.core.plan import Plan
 from lbsync.core.problem import Problem
 from lbsync.state.snapshot import Snapshot
 from lbsync.status import findings
-from lbsync.status.findings import Finding, Severity, repair_command, target_pools
+from lbsync.status.findings import repair_command, target_pools
 from lbsync.status.outages import outages
 from lbsync.status.services import maybe_on_backend_services
 from lbsync.sync.controller import Controller
@@ -58,7 +59,7 @@ def report_repair(
     plans, found = [status.plan for status in statuses], list(_failures(statuses, scope))
     if unverified:
         message = f"The result could not be verified. {unverified.cause}"
-        found.insert(0, Finding("unverified", message, _again(scope), severity=Severity.DOUBT))
+        found.insert(0, Finding("unverified", Severity.DOUBT, message, _again(scope)))
     if stopped:
         found.insert(0, _stopped(stopped, [write.service.key for write in controller.in_flight], scope))
     else:  # A stop may fall between a change and the read that settles it.
@@ -90,7 +91,7 @@ def _stopped(why: str, in_flight: Sequence[str], scope: Scope) -> Finding:
     flying = f"Writes to {target_pools(in_flight)} are still in flight, and Compute will finish them."
     message = f"{why}. {flying if in_flight else 'No write is in flight.'}"
     remedy = f"Run {repair_command(scope)} again to finish."
-    return Finding("stopped", message, remedy, in_flight, Severity.UNFINISHED)
+    return Finding("stopped", Severity.UNFINISHED, message, remedy, in_flight)
 
 
 def _failures(statuses: Collection[TargetPoolStatus], scope: Scope) -> Iterator[Finding]:
@@ -104,10 +105,10 @@ def _failures(statuses: Collection[TargetPoolStatus], scope: Scope) -> Iterator[
     for errors in failed.values():
         error = next(iter(errors.values()))
         message = f"Could not finish {target_pools(errors)}. {error.cause}"
-        yield Finding("failed", message, error.remedy or _again(scope), list(errors), Severity.DOUBT)
+        yield Finding("failed", Severity.DOUBT, message, error.remedy or _again(scope), list(errors))
     if contested:
         message = f"Another writer keeps undoing our changes to {target_pools(contested)}."
-        yield Finding("contested", message, "Find it in the project's audit log.", contested)
+        yield Finding("contested", Severity.NOTE, message, "Find it in the project's audit log.", contested)
 
 
 def _left_out(snapshot: Snapshot, scope: Scope, narrowed_by: str) -> Iterator[Finding]:
@@ -134,5 +135,5 @@ def _left_out(snapshot: Snapshot, scope: Scope, narrowed_by: str) -> Iterator[Fi
     wrong = sorted({*drifted, *down})
     unasked = narrowed_by and any(not snapshot.services[key].ignored for key in wrong)
     yield Finding(
-        "narrowed", message, remedy if wrong else "", wrong, Severity.UNFINISHED if unasked else Severity.NOTE
+        "narrowed", Severity.UNFINISHED if unasked else Severity.NOTE, message, remedy if wrong else "", wrong
     )

@@ -4,6 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
+from lbsync.core.finding import Finding, Severity
 from lbsync.core.load_balancer import LoadBalancer
 from lbsync.core.model import NO_MEMBERS, Service, TargetPool
 from lbsync.core.ownership import Ownership, Scope
@@ -18,7 +19,7 @@ from lbsync.state.clients import Clients
 from lbsync.state.snapshot import Snapshot
 from lbsync.status import findings
 from lbsync.status.drains import drains
-from lbsync.status.findings import Finding, Severity, repair_command, target_pools
+from lbsync.status.findings import repair_command, target_pools
 from lbsync.status.gates import gates
 from lbsync.status.outages import outages
 from lbsync.status.services import ServiceSummary, backend_findings, summarize_services
@@ -133,7 +134,9 @@ async def read_daemon(clients: Clients, namespace: str | None) -> DaemonSummary:
     try:
         leases = await find_leases(clients.kube, namespace)
     except Problem as error:
-        finding = Finding("not_checked", f"The daemon was not checked. {error.cause}", error.remedy)
+        finding = Finding(
+            "not_checked", Severity.NOTE, f"The daemon was not checked. {error.cause}", error.remedy
+        )
         return DaemonSummary("unknown", finding=finding)
     return _daemon(leases, clients.wall_time())
 
@@ -149,16 +152,20 @@ def _daemon(leases: Sequence[LeaseState], now: float) -> DaemonSummary:
         )
         remedy = "Remove all but one, or give --lease-namespace."
         return DaemonSummary(
-            "unknown", finding=Finding("several_leases", message, remedy, where, Severity.DOUBT)
+            "unknown", finding=Finding("several_leases", Severity.DOUBT, message, remedy, where)
         )
     lease = leases[0]
     if lease.paused:
         since = f" for {span(max(0, now - lease.paused_since))}" if lease.paused_since else ""
-        finding = Finding("paused", f"The daemon has been paused{since}.", "Run `lbsync resume`.")
+        finding = Finding(
+            "paused", Severity.NOTE, f"The daemon has been paused{since}.", "Run `lbsync resume`."
+        )
         return DaemonSummary("paused", lease, finding)
     if not lease.held(now):
         message = f'No daemon holds the Lease in namespace "{lease.namespace}".'
-        return DaemonSummary("no-leader", lease, Finding("no_leader", message, "See `lbsync doctor`."))
+        return DaemonSummary(
+            "no-leader", lease, Finding("no_leader", Severity.NOTE, message, "See `lbsync doctor`.")
+        )
     return DaemonSummary("running", lease)
 
 
@@ -167,7 +174,7 @@ def _drift(plans: list[Plan], scope: Scope) -> Iterator[Finding]:
         services = [plan.service.key for plan in drifted]
         missing, extra = sum(len(plan.missing) for plan in drifted), sum(len(plan.extra) for plan in drifted)
         message = f"Drift in {target_pools(services)}: {count(missing, 'member')} missing, {extra:,} extra."
-        yield Finding("drift", message, f"Run {repair_command(scope)}.", services, Severity.UNFINISHED)
+        yield Finding("drift", Severity.UNFINISHED, message, f"Run {repair_command(scope)}.", services)
 
 
 def _without_target_pool(snapshot: Snapshot, scope: Scope) -> Iterator[Finding]:
@@ -177,7 +184,9 @@ def _without_target_pool(snapshot: Snapshot, scope: Scope) -> Iterator[Finding]:
         message = (
             f"No target pool for {count(len(lost), 'Service')} with an address ({summarize_names(lost)})."
         )
-        yield Finding("no_target_pool", message, "lbsync creates none; see the Services' Events.", lost)
+        yield Finding(
+            "no_target_pool", Severity.NOTE, message, "lbsync creates none; see the Services' Events.", lost
+        )
 
 
 def _orphans(orphans: list[LoadBalancer]) -> Iterator[Finding]:
@@ -185,7 +194,7 @@ def _orphans(orphans: list[LoadBalancer]) -> Iterator[Finding]:
         message = f"{count(len(names), 'target pool')} of no Service ({summarize_names(names)})."
         if in_use := [each.name for each in orphans if each.in_use]:
             message += f" {summarize_names(in_use)} may still carry traffic."
-        yield Finding("orphans", message, "See `lbsync orphans`.", names)
+        yield Finding("orphans", Severity.NOTE, message, "See `lbsync orphans`.", names)
 
 
 def _local(snapshot: Snapshot) -> list[tuple[TargetPool, Service]]:
@@ -201,7 +210,7 @@ def _health_checks(snapshot: Snapshot, scope: Scope, ports: Mapping[str, int] | 
             message = (
                 f"Cannot tell whether the health checks of {target_pools(keys)} are right. {ports.cause}"
             )
-            yield Finding("not_checked", message, ports.remedy, keys, Severity.DOUBT)
+            yield Finding("not_checked", Severity.DOUBT, message, ports.remedy, keys)
         ports = {}
     by_fault = defaultdict(list)
     for pool, service in local:
@@ -212,7 +221,7 @@ def _health_checks(snapshot: Snapshot, scope: Scope, ports: Mapping[str, int] | 
     )
     for (fault, severity), services in by_fault.items():
         message = f"{fault} on {target_pools(services)} with the Local policy."
-        yield Finding("health_check", message, remedy, services, severity)
+        yield Finding("health_check", severity, message, remedy, services)
 
 
 def _health_check_fault(pool: TargetPool, service: Service, ports: Mapping[str, int]) -> str | None:

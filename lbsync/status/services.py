@@ -3,13 +3,13 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+from lbsync.core.finding import Finding, Severity
 from lbsync.core.load_balancer import LoadBalancer
 from lbsync.core.model import Service
 from lbsync.core.ownership import EVERY_POLICY, Scope
 from lbsync.core.parts import Part
 from lbsync.core.reachability import Reachability
 from lbsync.state.snapshot import Snapshot
-from lbsync.status.findings import Finding, Severity
 
 
 @dataclass(frozen=True, slots=True)
@@ -60,4 +60,4 @@ def backend_findings(snapshot: Snapshot, scope: Scope = EVERY_POLICY) -> Iterato
     keys = maybe_on_backend_services(snapshot, scope)
     for problem in (gap.problem for gap in snapshot.gaps_in(Part.BACKEND_SERVICES) if not gap.malformed):
         message = f"The backend services cannot be read. {problem.cause}"
-        yield Finding("not_checked", message, problem.remedy, keys, Severity.DOUBT if keys else Severity.NOTE)
+        yield Finding("not_checked", Severity.DOUBT if keys else Severity.NOTE, message, problem.remedy, keys)

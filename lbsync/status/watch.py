@@ -5,6 +5,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import NoReturn
 
+from lbsync.core.finding import Finding, Severity
 from lbsync.core.ownership import Scope
 from lbsync.core.parts import Part
 from lbsync.core.plan import Priority
@@ -12,7 +13,6 @@ from lbsync.core.problem import Problem
 from lbsync.state.cache import load_cache
 from lbsync.state.clients import OUTAGES, Clients
 from lbsync.state.snapshot import Snapshot
-from lbsync.status.findings import Finding, Severity
 from lbsync.status.report import DaemonSummary, StatusReport, read_daemon, read_ports, report_status
 from lbsync.util import clock, tasks
 
@@ -52,7 +52,7 @@ class StatusWatch:
         report = report_status(snapshot, scope, self._daemon, self._ports, self._clients.wall_time())
         if self._failure or any(not gap.malformed for gap in snapshot.gaps_in(Part.NODES | Part.SERVICES)):
             why = self._failure.cause if self._failure else "The API server's watches are broken."
-            stale = Finding("not_checked", f"This view may be out of date. {why}", severity=Severity.DOUBT)
+            stale = Finding("not_checked", Severity.DOUBT, f"This view may be out of date. {why}")
             return replace(report, findings=[stale, *report.findings])
         return report
 

@@ -2,10 +2,10 @@
 
 import pytest
 
+from lbsync.core.finding import Severity
 from lbsync.core.model import EXCLUDE_LABEL
 from lbsync.core.ownership import Scope
 from lbsync.state.cache import load_cache
-from lbsync.status.findings import Severity
 from lbsync.status.repair_report import report_dry_run, report_repair
 from lbsync.status.report import read_status
 from lbsync.sync.controller import Controller

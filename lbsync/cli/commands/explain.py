@@ -10,6 +10,7 @@ from lbsync.cli.output import plans, terminal
 from lbsync.cli.output.explain import node_json, service_json, show_node, show_service
 from lbsync.cli.running import finish, open_clients, within_timeout
 from lbsync.core.backend_service import BackendGroup
+from lbsync.core.finding import Finding
 from lbsync.core.parts import Part
 from lbsync.core.selection import find_service
 from lbsync.state.cache import load_cache
@@ -21,7 +22,6 @@ from lbsync.status.explain import (
     explain_service,
     groups_of_node,
 )
-from lbsync.status.findings import Finding
 
 
 @click.group(cls=OptionsAnywhere)

@@ -6,11 +6,12 @@ from typing import Any
 
 from lbsync.cli.output.terminal import say
 from lbsync.core.desired import DesiredMembers
+from lbsync.core.finding import Finding
 from lbsync.core.load_balancer import LoadBalancer
 from lbsync.core.model import Members, VmRef
 from lbsync.core.plan import Plan, Verb
 from lbsync.state.snapshot import Snapshot
-from lbsync.status.findings import Finding, target_pools, target_pools_left_out
+from lbsync.status.findings import target_pools, target_pools_left_out
 from lbsync.util.wording import count, shown, summarize_names
 
 Json = dict[str, Any]
