@@ -9,16 +9,13 @@ import structlog
 from lbsync.core.membership import excluded
 from lbsync.core.model import Node
 from lbsync.core.problem import Problem
-from lbsync.drain.context import DrainContext
+from lbsync.drain.rules.options import DrainOptions
 from lbsync.drain.runner import Runner
-from lbsync.drain.state import DrainOptions
-from lbsync.drain.waits import Cause
 from lbsync.kube.objects import marks
 from lbsync.kube.objects.node_patches import MayWrite
 from lbsync.state.changes import Changes
 from lbsync.state.snapshot import Snapshot
 from lbsync.sync.controller import Controller
-from lbsync.util import clock
 from lbsync.util.backoff import Backoff
 from lbsync.util.wording import summarize_names
 
@@ -26,7 +23,6 @@ log = structlog.get_logger()
 
 _PAUSE = 1.0
 _RETRY = Backoff(2 * _PAUSE, 60.0, jitter=0.2)
-_LONG_WAIT = 300.0
 
 
 async def keep_draining(controller: Controller, *, may_write: MayWrite) -> NoReturn:
@@ -42,10 +38,8 @@ async def keep_draining(controller: Controller, *, may_write: MayWrite) -> NoRet
 
 async def _drain(controller: Controller, changes: Changes, may_write: MayWrite) -> None:
     # Whoever asked for the node pool's deletion has agreed to lose what is on its disks.
-    context = DrainContext(
-        controller, DrainOptions(delete_emptydir_data=True), marks.Driver.DAEMON, may_write
-    )
-    runner = Runner(context, _Requests(controller.cache.snapshot()).select)
+    options, requests = DrainOptions(delete_emptydir_data=True), _Requests(controller.cache.snapshot())
+    runner = Runner(controller, options, marks.Driver.DAEMON, requests.select, may_write)
     news, failures = _Log(runner), 0
     while _any_requested(controller):
         try:
@@ -82,12 +76,11 @@ class _Requests:
 
 
 class _Log:
-    """Tells once of each wait that may need a person: by its cause, or since it has lasted."""
+    """Logs each wait that may need a person, once."""
 
     def __init__(self, runner: Runner) -> None:
         self._runner = runner
-        self._since: dict[Cause, float] = {}
-        self._told: set[Cause] = set()
+        self._told: set[str] = set()
         self._done = False
 
     @property
@@ -97,16 +90,14 @@ class _Log:
     def tell_done(self) -> None:
         if not self._done and (number := len(self._runner.nodes)):
             log.info("All nodes of the requested drain are labelled", count=number, nodes=self.nodes)
-        self._since, self._done = {}, True
+        self._done = True
 
     def tell(self) -> None:
         if not (waiting := self._runner.waiting):
             return
-        now, self._done = clock.now(), False
-        self._since = {each.cause: self._since.get(each.cause, now) for each in waiting}
-        self._told &= self._since.keys()
-        for each in waiting:
-            cause = each.cause
-            if cause not in self._told and (cause.needs_person or now >= self._since[cause] + _LONG_WAIT):
-                self._told.add(cause)
-                log.warning(each.message, cause=cause.code, remedy=cause.remedy)
+        self._done = False
+        self._told &= {each.code for each in waiting}
+        for each in self._runner.needing_attention:
+            if each.code not in self._told:
+                self._told.add(each.code)
+                log.warning(each.message, cause=each.code, remedy=each.remedy)

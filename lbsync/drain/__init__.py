@@ -1,1 +1,1 @@
-"""Taking nodes out of all load balancers. Begin at `steps`, which `runner` drives for command and daemon."""
+"""Taking nodes out of all load balancers. `runner` repeats three steps: `observe`, `rules.decide`, `act`."""

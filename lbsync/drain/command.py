@@ -10,6 +10,7 @@ from typing import NoReturn, Self
 
 import structlog
 
+from lbsync.core.finding import Finding
 from lbsync.core.load_balancer import Reference
 from lbsync.core.model import Node, Service
 from lbsync.core.ownership import EVERY_POLICY, target_pool_name
@@ -17,20 +18,17 @@ from lbsync.core.parts import Part
 from lbsync.core.plan import Priority
 from lbsync.core.problem import Problem
 from lbsync.core.selection import find_service
-from lbsync.drain import preview
-from lbsync.drain.context import DrainContext, WritePause
 from lbsync.drain.daemon_share import DaemonShare
-from lbsync.drain.disruptions import Disruptions
+from lbsync.drain.preview.plan import Preview, read_preview
 from lbsync.drain.rivals import BackedOut, Rivals, name_other_drains
+from lbsync.drain.rules.options import DrainOptions
+from lbsync.drain.rules.waits import Cause
 from lbsync.drain.runner import Runner
 from lbsync.drain.selection import NodeSelector, Selection
-from lbsync.drain.state import DrainOptions
-from lbsync.drain.waits import Cause, Waiting
 from lbsync.kube.objects import marks, reviews
 from lbsync.kube.objects.node_patches import edit_nodes, pinned
 from lbsync.state.cache import Cache, load_cache
 from lbsync.state.clients import OUTAGES, Clients
-from lbsync.state.snapshot import Snapshot
 from lbsync.sync.controller import Controller
 from lbsync.sync.listener import Listener
 from lbsync.sync.reconciler import ReconcileOptions
@@ -58,23 +56,23 @@ class Outcome(enum.StrEnum):
 class Drain:
     """One run of the command. `check` changes nothing, and `run` may be cancelled at any moment."""
 
-    preview: preview.Preview
+    preview: Preview
 
     def __init__(
         self, cache: Cache, selector: NodeSelector, options: DrainOptions, listener: Listener | None
     ) -> None:
-        pause = WritePause()
         # Only a denial ends it: the timeout is the user's to choose, and an outage may be shorter.
         writing = ReconcileOptions(
-            max_failures=sys.maxsize, may_write=pause.may_write, left_to_another=self._holds_back
+            max_failures=sys.maxsize,
+            may_write=lambda: not self.runner.actor.labelling,
+            left_to_another=self._leaves_alone,
         )
         self.cache = cache
         self.refusal = ""
         """Once it has been refused for another drain's sake, a sentence that names that drain."""
         self.backed_out = False
         self._controller = Controller(cache, EVERY_POLICY, writing, listener)
-        self._context = DrainContext(self._controller, options, marks.Driver.COMMAND, pause=pause)
-        self.runner = Runner(self._context, selector.select)
+        self.runner = Runner(self._controller, options, marks.Driver.COMMAND, selector.select)
         self._daemon = DaemonShare(cache)
         self._read_at = clock.now()
 
@@ -88,21 +86,15 @@ class Drain:
         await selector.first(snapshot.nodes.values())
         accepted = tuple(find_service(snapshot.services, name).key for name in options.evict_last_of)
         self = cls(cache, selector, replace(options, evict_last_of=accepted), listener)
-        self.preview = await preview.check(self._context, await self.runner.select())
+        self.preview = await read_preview(
+            self.runner.observer, clients, await self.runner.select(), self.runner.options
+        )
         if self.preview.refused:
             self.refusal = name_other_drains(snapshot, self.preview.nodes, clients.wall_time())
         return self
 
-    def snapshot(self) -> Snapshot:
-        """With the load balancers of every kind."""
-        return self._context.observer.refresh()
-
     @property
-    def disruptions(self) -> Disruptions:
-        return self._context.observer.disruptions
-
-    @property
-    def waiting(self) -> list[Waiting]:
+    def waiting(self) -> list[Finding]:
         return self.runner.waiting
 
     def references(self) -> list[Reference]:
@@ -111,7 +103,7 @@ class Drain:
     @property
     def lacks_consent(self) -> Problem | None:
         """Set while it would lose data or work that nobody has agreed to lose."""
-        if pods := [pod.key for pod in self.preview.at_risk if self._context.options.lacks_consent(pod)]:
+        if pods := [pod.key for pod in self.preview.at_risk if self.runner.options.lacks_consent(pod)]:
             who = f"{count(len(pods), 'pod')} ({summarize_names(pods, 3)})"
             return Problem(f"The drain would lose the data or work of {who}.", Cause.NEEDS_CONSENT.remedy)
         return None
@@ -119,7 +111,7 @@ class Drain:
     def consent(self) -> None:
         """A person has agreed to the losses in the preview. Any other workload's will wait."""
         workloads = frozenset(pod.workload for pod in self.preview.at_risk)
-        self._context.options = replace(self._context.options, consented=workloads)
+        self.runner.options = replace(self.runner.options, consented=workloads)
 
     def outcome_of_check(self, *, dry_run: bool, can_ask: bool = False) -> Outcome | None:
         """How the command ends without a run. None when it is to run, if whoever it `can_ask` agrees."""
@@ -157,14 +149,14 @@ class Drain:
         inherited = {node.uid for node in self.runner.nodes if marks.draining(node)}
         if clock.now() > self._read_at + _RESYNC:  # The user has thought it over.
             await cache.read(Part.TO_SYNC | Part.OPERATIONS)
-        self._context.by = await reviews.user_name(cache.clients.kube.once(5)) or "a person"
+        self.runner.actor.by = await reviews.user_name(cache.clients.kube.once(5)) or "a person"
         await self._daemon.read_lease()
         if self.preview.has_work:  # Other drains must know that this one is running again before it evicts.
             await self._renew(node.name for node in self.runner.nodes if node.uid in inherited)
 
         def after_round() -> None:
             nodes = self.runner.nodes
-            has_moved = bool(self.disruptions.evicted) or any(map(marks.excluded_by_drain, nodes))
+            has_moved = bool(self.runner.memory.evicted) or any(map(marks.excluded_by_drain, nodes))
             if rivals.must_back_out(snapshot := cache.snapshot(), nodes, has_moved=has_moved):
                 self.refusal = name_other_drains(
                     snapshot, {node.name for node in nodes}, cache.clients.wall_time()
@@ -186,12 +178,12 @@ class Drain:
         await self._finish()
         return self.references()
 
-    def _holds_back(self, service: Service) -> bool:
+    def _leaves_alone(self, service: Service) -> bool:
         """Whether the controller is to leave this target pool alone for now."""
         if self._daemon.takes(service):
             return True
         # Between waves, a removal from another Service's target pool would only delay the next wave's.
-        waves = self._context.in_waves
+        waves = self.runner.decision.in_waves
         if not waves or service.key in waves:
             return False
         status = self._controller.status(target_pool_name(service))

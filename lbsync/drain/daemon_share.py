@@ -22,9 +22,9 @@ log = structlog.get_logger()
 _POLL = 2.0
 _LEASE_FRESH = 10.0
 # Several times what an operation usually takes.
-_PATIENCE = 30.0
+_TAKE_OVER = 30.0
 # A daemon that has been writing may have spent this minute's budget.
-_PATIENCE_AFTER_WRITES = 60.0 + _PATIENCE
+_TAKE_OVER_AFTER_WRITES = 60.0 + _TAKE_OVER
 
 
 class DaemonShare:
@@ -52,7 +52,7 @@ class DaemonShare:
     async def follow(self, controller: Controller) -> NoReturn:
         """No watch reports the daemon's writes, so the target pools are listed while some are due."""
         progress_at = lease_at = clock.now()
-        patience = _PATIENCE
+        allowed = _TAKE_OVER
         while True:
             await asyncio.sleep(_POLL)
             if clock.now() >= lease_at + _LEASE_FRESH:
@@ -66,8 +66,8 @@ class DaemonShare:
             if not due:
                 progress_at = clock.now()
             elif not due.items() <= self._due(controller).items():
-                progress_at, patience = clock.now(), _PATIENCE_AFTER_WRITES
-            elif clock.now() >= progress_at + patience:
+                progress_at, allowed = clock.now(), _TAKE_OVER_AFTER_WRITES
+            elif clock.now() >= progress_at + allowed:
                 self._stuck = True
                 log.warning("The daemon is not getting on with its writes, so this drain makes them")
 

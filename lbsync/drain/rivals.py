@@ -4,7 +4,7 @@ from collections.abc import Collection
 
 from lbsync.core.model import Node
 from lbsync.core.problem import Problem
-from lbsync.drain.observer import any_remains, remaining
+from lbsync.drain.rules.state import any_ready, remaining
 from lbsync.kube.objects import marks
 from lbsync.state.snapshot import Snapshot
 from lbsync.status.drains import describe_drain
@@ -35,7 +35,7 @@ class Rivals:
         """The later drain must at once. The earlier must if that does not happen and it has lost no work."""
         counted_on = filter(None, map(snapshot.nodes.get, self._counted_on))
         taken = [node for node in counted_on if node.ready and marks.draining(node) and node not in leaving]
-        if not (taken and leaving) or any_remains(snapshot, remaining(snapshot, {n.name for n in leaving})):
+        if not (taken and leaving) or any_ready(snapshot, remaining(snapshot, {n.name for n in leaving})):
             self._since = None
             return False
         self._since = self._since or clock.now()

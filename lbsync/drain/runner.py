@@ -1,17 +1,22 @@
-"""The one loop that drives a drain, for the command and for the daemon."""
+"""The one loop that drives a drain, for the command and for the daemon: observe, decide, act."""
 
 import asyncio
 import contextlib
 from collections.abc import Awaitable, Callable, Collection
 
-from lbsync.core.model import NO_MEMBERS, Node
-from lbsync.core.parts import Part
-from lbsync.drain import steps
-from lbsync.drain.context import DrainContext
-from lbsync.drain.waits import Cause, Wait, Waiting, summarize
+from lbsync.core.finding import Finding, Severity
+from lbsync.core.model import Node
+from lbsync.drain.act import Actor
+from lbsync.drain.observe.memory import Memory
+from lbsync.drain.observe.observer import DrainObserver
+from lbsync.drain.rules.decide import Decision, decide
+from lbsync.drain.rules.options import DrainOptions
+from lbsync.drain.rules.waits import Cause, Wait, summarize
 from lbsync.guard.clearance import Clearance, clearance
 from lbsync.kube.objects import marks
+from lbsync.kube.objects.node_patches import MayWrite, always
 from lbsync.state.clients import OUTAGES
+from lbsync.sync.controller import Controller
 from lbsync.util import clock, tasks
 
 Select = Callable[[Collection[Node]], Awaitable[list[Node]]]
@@ -24,111 +29,114 @@ _LONG_WAIT = 300.0
 
 
 class Runner:
-    """Repeats the steps until nothing is left to do or to wait for. It may be cancelled at any moment."""
+    """Repeats its rounds until nothing is left to do or to wait for. It may be cancelled at any moment."""
 
-    def __init__(self, drain: DrainContext, select: Select) -> None:
-        self.drain = drain
+    def __init__(
+        self,
+        controller: Controller,
+        options: DrainOptions,
+        driver: marks.Driver,
+        select: Select,
+        may_write: MayWrite = always,
+    ) -> None:
+        self.options = options
+        self.memory = Memory()
+        self.observer = DrainObserver(controller, options, self.memory)
+        self.actor = Actor(controller.cache, self.memory, driver, may_write)
         self.nodes: list[Node] = []
-        self.waiting: list[Waiting] = []
-        self._cache = drain.controller.cache
+        self.decision = Decision()
+        """That of the last round."""
+        self.waiting: list[Finding] = []
+        self._cache = controller.cache
         self._select = select
-        self._vms = NO_MEMBERS
-        self._saw_operations = self._acted = False
-        self._waiting_since: dict[Cause, float] = {}
-        self._announced: set[Cause] = set()
+        self._may_write = may_write
+        self._had_work = False
+        self._waiting_since: dict[str, float] = {}
+        self._announced: set[str] = set()
+
+    @property
+    def needing_attention(self) -> list[Finding]:
+        """The waits that may need a person: by their cause, or since they have lasted."""
+        long_ago, since = clock.now() - _LONG_WAIT, self._waiting_since
+        return [it for it in self.waiting if it.severity is Severity.WARNING or since[it.code] <= long_ago]
 
     async def run(self, on_progress: Callable[[], None], *, verify: bool) -> None:
         """It waits out an outage, and raises any other Problem. The controller must be running."""
-        async with tasks.background(self.drain.events.run()):
+        async with tasks.background(self.actor.events.run()):
             await self._repeat(on_progress, verify=verify)
-            if verify and not self.clearance().blocked and self._acted:
-                self.drain.announce(self.nodes, "Drained", "No load balancer lists it, so it can be deleted.")
+            if verify and self._had_work and not self.clearance().blocked:
+                self.actor.announce(self.nodes, "Drained", "No load balancer lists it, so it can be deleted.")
             with contextlib.suppress(TimeoutError):
                 async with asyncio.timeout(_LAST_EVENTS):
-                    await self.drain.events.flush()
+                    await self.actor.events.flush()
+
+    def clearance(self) -> Clearance:
+        snapshot, options = self._cache.snapshot(), self.options
+        vms = self.memory.history.vms
+        return clearance(snapshot, vms, self.nodes, options.ignored, accept_outage=options.accept_outage)
+
+    async def select(self) -> list[str]:
+        self.nodes = await self._select(list(self._cache.cluster.nodes.items.values()))
+        return [node.name for node in self.nodes]
 
     async def _repeat(self, on_progress: Callable[[], None], *, verify: bool) -> None:
         with self._cache.subscribe() as changes:
-            failure = ""
+            failure, hurried = "", False
             while True:
                 try:
-                    if await self._advance():
-                        if not verify:
-                            return
-                        self._all_wait(Cause.API_ERROR if failure else Cause.VERIFICATION, failure)
-                        if await self.verify():
-                            return
+                    if await self._round() and (not verify or await self._verify(failure)):
+                        return
                     failure = ""
                 except OUTAGES as error:
                     failure = error.cause
                     self._all_wait(Cause.API_ERROR, failure)
                 on_progress()
-                await asyncio.sleep(_PAUSE)
-                await changes.next(_POLL - _PAUSE)
+                # A cordon opens the way for the next step. Never twice in a row: the patch may not stick.
+                if not (hurried := bool(self.decision.cordon) and not (hurried or failure)):
+                    await asyncio.sleep(_PAUSE)
+                    asking = self.observer.health.is_due(self.decision.arriving, self.decision.unsure)
+                    await changes.next(0 if asking else _POLL - _PAUSE)
 
-    async def verify(self) -> bool:
-        """Step 5: reads everything afresh. False when that shows more to do."""
-        # One whole list of operations will do: in a busy project some operation is always running.
-        await self._cache.read(Part.TO_SYNC if self._saw_operations else Part.TO_SYNC | Part.OPERATIONS)
-        self._raise_outage(Part.OPERATIONS)
-        self._saw_operations = True
-        await self.drain.observer.backends.load(self._vms)
-        self._raise_outage(Part.BACKEND_SERVICES)
-        self.drain.observer.pods.forget()
-        if not await self._advance():
+    async def _verify(self, last_failure: str) -> bool:
+        """Reads everything afresh. False when that shows more to do."""
+        self._all_wait(Cause.API_ERROR if last_failure else Cause.VERIFICATION, last_failure)
+        await self.observer.read_everything()
+        if not await self._round():
             return False
         self.clearance().raise_if_incomplete()
         return True
 
-    def _raise_outage(self, part: Part) -> None:
-        for gap in self._cache.snapshot().gaps_in(part):
-            if isinstance(gap.problem, OUTAGES):
-                raise gap.problem
-
-    def clearance(self) -> Clearance:
-        snapshot, options = self.drain.observer.refresh(), self.drain.options
-        return clearance(
-            snapshot, self._vms, self.nodes, options.ignored, accept_outage=options.accept_outage
-        )
-
-    async def select(self) -> list[str]:
-        snapshot = self._cache.snapshot()
-        self.nodes = await self._select(snapshot.nodes.values())
-        names = [node.name for node in self.nodes]
-        # A Node that is deleted meanwhile leaves its VM in the target pools.
-        self._vms |= snapshot.desired.hosts(names)
-        return names
-
-    async def _advance(self) -> bool:
-        """One round. True when nothing is left to do or to wait for."""
-        if not self.drain.may_write():
+    async def _round(self) -> bool:
+        """True when nothing is left to do or to wait for."""
+        if not self._may_write():
             return False
-        names, backends = await self.select(), self.drain.observer.backends
-        await backends.follow(
-            self._vms, lacks_room=any(it.cause is Cause.BACKEND_ROOM for it in self.waiting)
-        )
-        this = await steps.advance(self.drain, names)
-        joined = await self.select() != names
-        observer = self.drain.observer
-        snapshot = observer.refresh()
-        backends.note_labels(snapshot)
-        leaving = (*observer.removals(self._vms), *observer.operations(), *backends.waits(snapshot))
-        self.waiting = summarize([*this.waits, *leaving])
-        self._acted |= this.acted or bool(self.waiting)
+        names = await self.select()
+        state = await self.observer.observe(names, self.decision)
+        decision = first = decide(state, self.options)
+        if first.moves or first.exclude:  # Neither can be undone, so each needs two decisions to agree.
+            state = await self.observer.recheck(names, first)
+            decision = decide(state, self.options).agreed(first)
+        self.decision = decision
+        self.memory.note_decision(decision)
+        try:
+            failures = await self.actor.act(state, decision)
+        finally:
+            self.observer.note_action(state, decision)
+        self._wait([*decision.waits, *failures])
         self._announce_waits()
-        return not (this.acted or joined or self.waiting)
+        self._had_work |= not first.is_done
+        return await self.select() == names and first.is_done
 
     def _announce_waits(self) -> None:
-        """Once for each cause that may need a person, on the nodes that are still in the load balancers."""
-        now = clock.now()
-        since = self._waiting_since = {
-            it.cause: self._waiting_since.get(it.cause, now) for it in self.waiting
-        }
-        due = (it for it in self.waiting if it.cause.needs_person or now >= since[it.cause] + _LONG_WAIT)
-        if new := [it for it in due if it.cause not in self._announced]:
-            self._announced.update(it.cause for it in new)
-            held = (node for node in self.nodes if not marks.excluded_by_drain(node))
-            self.drain.announce(held, "DrainWaiting", f"{new[0].message} {new[0].cause.remedy}", warning=True)
+        """Once for each cause, on the nodes that are still in the load balancers."""
+        if new := [each for each in self.needing_attention if each.code not in self._announced]:
+            self._announced.update(each.code for each in new)
+            nodes = (node for node in self.nodes if not marks.excluded_by_drain(node))
+            self.actor.announce(nodes, "DrainWaiting", f"{new[0].message} {new[0].remedy}", warning=True)
 
     def _all_wait(self, cause: Cause, detail: str) -> None:
-        self.waiting = summarize(Wait(cause, node.name, detail) for node in self.nodes)
+        self._wait([Wait(cause, node.name, detail) for node in self.nodes])
+
+    def _wait(self, waits: Collection[Wait]) -> None:
+        self.waiting = summarize(waits)
+        self._waiting_since = {it.code: self._waiting_since.get(it.code, clock.now()) for it in self.waiting}

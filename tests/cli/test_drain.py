@@ -9,7 +9,7 @@ import sys
 import pytest
 
 from lbsync.core.model import EXCLUDE_LABEL, IGNORE_ANNOTATION
-from lbsync.drain.waits import Cause
+from lbsync.drain.rules.waits import Cause
 from lbsync_fakes.served import served
 from lbsync_fakes.workloads import Workloads
 from tests.daemon.replicas import in_sync

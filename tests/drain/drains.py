@@ -7,8 +7,8 @@ import random
 
 from lbsync.core.model import EXCLUDE_LABEL
 from lbsync.drain.command import Drain
+from lbsync.drain.rules.options import DrainOptions, Limit
 from lbsync.drain.selection import Selection
-from lbsync.drain.state import DrainOptions, Limit
 from lbsync_fakes.apps import App, AppSpec
 from lbsync_fakes.kubernetes import manifests
 from lbsync_fakes.kubernetes.objects import dig, is_ready
@@ -89,12 +89,12 @@ async def drained(world, selection=BLUE, **options):
 
 async def warnings(world, **options):
     """By code, what the dry run names."""
-    return {each.code: each.subjects for each in (await check(world, **options)).preview.warnings}
+    return {each.code: each.names for each in (await check(world, **options)).preview.warnings}
 
 
 async def warning(world, code, **options):
     (found,) = (each for each in (await check(world, **options)).preview.warnings if each.code == code)
-    return found.message
+    return f"{found.message} {found.remedy}"
 
 
 def fewest_ready(world, key):
@@ -125,7 +125,7 @@ class Running:
         """What it is still waiting for by then, by code."""
         await asyncio.wait([self.task], timeout=seconds)
         assert not self.task.done(), self.task.result()
-        return {each.cause.code: set(each.subjects) for each in self.job.waiting}
+        return {each.code: set(each.names) for each in self.job.waiting}
 
     def said(self):
         return " ".join(each.message for each in self.job.waiting)

@@ -212,7 +212,7 @@ async def test_lbsync_foretells_what_stays_and_keeps_every_workload_up_that_it_c
     also = {("single_replica", "recreated"), ("no_pre_stop", "single")}
     assert foretold == {(case.foretold, name) for name, case in CASES.items() if case.foretold} | also
     assert fewest == {name: case.lbsync for name, case in CASES.items()}
-    assert job.disruptions.surged == ["default/single"]
+    assert job.runner.memory.surged == ["default/single"]
     for quoted in (POLICY_SAYS, "Insufficient cpu", "strict needs 2 healthy pods", "its nodeName"):
         assert quoted in said
 

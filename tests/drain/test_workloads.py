@@ -7,7 +7,7 @@ import pytest
 
 from lbsync.core.model import NODE_POOL_LABEL
 from lbsync.core.problem import Problem
-from lbsync.drain.waits import Cause
+from lbsync.drain.rules.waits import Cause
 from lbsync.kube.objects.pods import SAFE_TO_EVICT
 from lbsync_fakes.kubernetes import manifests
 from tests.drain.drains import (
@@ -327,7 +327,7 @@ async def test_evictions_in_flight_finish_and_are_counted_when_it_is_interrupted
         await asyncio.sleep(1)
 
     assert run.task.cancelled()
-    assert run.job.disruptions.evicted == len(evictions(world)) == 16, "the other four had not been sent"
+    assert run.job.runner.memory.evicted == len(evictions(world)) == 16, "the other four had not been sent"
 
 
 def restarts(world):

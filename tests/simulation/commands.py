@@ -8,8 +8,8 @@ from lbsync.core.parts import Part
 from lbsync.daemon.manager import Manager, ManagerOptions
 from lbsync.drain import command
 from lbsync.drain import undrain as undraining
+from lbsync.drain.rules.options import DrainOptions
 from lbsync.drain.selection import Selection
-from lbsync.drain.state import DrainOptions
 from lbsync.guard.check import check
 from lbsync.guard.result import GuardVerdict
 from lbsync.guard.target import Target

@@ -17,8 +17,8 @@ from lbsync.cli.output import terminal
 from lbsync.cli.output.progress import Tally
 from lbsync.cli.running import cut_short, finish, open_clients, stoppable
 from lbsync.drain.command import Drain, Outcome
+from lbsync.drain.rules.options import DrainOptions, Limit
 from lbsync.drain.selection import Selection
-from lbsync.drain.state import DrainOptions, Limit
 from lbsync.drain.undrain import Undrain
 from lbsync.util import clock
 

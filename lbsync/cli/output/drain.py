@@ -8,15 +8,15 @@ from typing import Any
 from lbsync.cli.exit_codes import Exit
 from lbsync.cli.output import terminal
 from lbsync.cli.output.progress import Tally
+from lbsync.core.finding import Severity
 from lbsync.core.load_balancer import count_by_kind
 from lbsync.core.ownership import Ownership
 from lbsync.core.plan import Verb
 from lbsync.drain.command import Drain, Outcome
-from lbsync.drain.preview import Preview
+from lbsync.drain.preview.plan import Preview
+from lbsync.drain.rules.options import DrainOptions
 from lbsync.drain.selection import Selection
-from lbsync.drain.state import DrainOptions
 from lbsync.drain.undrain import Undrain, UndrainResult
-from lbsync.drain.waits import Cause
 from lbsync.guard.result import STRANDED_REMEDY, backend_services_of_others, describe_stranded, orphans_in_use
 from lbsync.kube.objects import marks
 from lbsync.status.findings import target_pools
@@ -54,7 +54,7 @@ def show_preview(
     steps = [
         (preview.unmarked, f"Cordon {summarize_names(preview.nodes)}."),
         (preview.additions, f"Add the remaining nodes to {target_pools(preview.additions)}."),
-        (preview.surges, f"Restart the rollout of {_some(preview.surges, 'Deployment')}."),
+        (preview.surges, f"Restart the rollout of {_some([it.key for it in preview.surges], 'Deployment')}."),
         (preview.evictions, f"Evict {_some(preview.evictions, 'pod')}, {pace}."),
         (
             others,
@@ -83,7 +83,7 @@ def show_preview(
     else:
         say("  Nothing is left but to verify.")
     for warning in preview.warnings:
-        say(("Warning: ", "yellow"), warning.message)
+        say(("Warning: ", "yellow"), f"{warning.message} {warning.remedy}".rstrip())
 
 
 class Writes(Listener):
@@ -102,20 +102,21 @@ class Narrator:
         self._job = job
         self._began, self._told_at = clock.now(), -math.inf
         self._told: list[str] = []
-        self._causes: set[Cause] = set()
+        self._causes: set[str] = set()
 
     def __call__(self) -> None:
         job, now = self._job, clock.now()
         lines = [_standing(job), *(waiting.message for waiting in job.waiting)]
-        new = {waiting.cause for waiting in job.waiting} - self._causes
+        new = {waiting.code for waiting in job.waiting} - self._causes
+        urgent = {waiting.code for waiting in job.waiting if waiting.severity is Severity.WARNING}
         due = now >= self._told_at + (_LATEST if lines == self._told else _SOONEST)
-        if not job.waiting or not (due or any(cause.needs_person for cause in new)):
+        if not job.waiting or not (due or new & urgent):
             return
         terminal.tell((f"[{span(round(now - self._began))}] ", "dim"), lines[0])
         for waiting in job.waiting:
             # An ordinary wait gets its remedy once nothing has changed for a while.
-            needed = waiting.cause in new if waiting.cause.needs_person else lines == self._told
-            terminal.tell(f"  {waiting.message} {waiting.cause.remedy * needed}".rstrip())
+            needed = waiting.code in new if waiting.code in urgent else lines == self._told
+            terminal.tell(f"  {waiting.message} {waiting.remedy * needed}".rstrip())
         self._told, self._told_at = lines, now
         self._causes |= new
 
@@ -147,7 +148,7 @@ def show_outcome(job: Drain, selection: Selection, outcome: Outcome, seconds: fl
             )
             terminal.say((f"{why}. {_standing(job)}", "bold"))
             for waiting in job.waiting:
-                terminal.say(f"  {waiting.message} {waiting.cause.remedy}".rstrip())
+                terminal.say(f"  {waiting.message} {waiting.remedy}".rstrip())
             terminal.say("Run the same command to go on, or `lbsync undrain` to put the nodes back.")
 
 
@@ -177,7 +178,7 @@ def _show_references(job: Drain, what: str) -> None:
 
 
 def drain_json(job: Drain, outcome: Outcome, writes: int, seconds: float) -> dict[str, Any]:
-    preview, snapshot = job.preview, job.snapshot()
+    preview, snapshot = job.preview, job.cache.snapshot()
     refusal = job.refusal or (str(job.lacks_consent or "") if outcome is Outcome.REFUSED else "")
     nodes = (snapshot.nodes.get(node.name, node) for node in job.runner.nodes)
     return {
@@ -190,27 +191,29 @@ def drain_json(job: Drain, outcome: Outcome, writes: int, seconds: float) -> dic
                 "name": n.name,
                 "nodePool": n.node_pool,
                 "cordoned": n.cordoned,
-                "labelled": marks.excluded_by_drain(n),
+                "labelled": marks.taken_out(n),
             }
             for n in nodes
         ],
         "plan": {
             "remainingNodes": preview.remaining,
             "pods": preview.pods,
-            "surge": preview.surges,
+            "surge": [each.key for each in preview.surges],
             "addTo": preview.additions,
             "removeFrom": preview.removals,
             "waitFor": preview.backends,
         },
         "estimate": asdict(preview.estimate),
         "refusal": {"message": refusal} if refusal else None,
-        "warnings": [{"code": n.code, "message": n.message, "names": n.subjects} for n in preview.warnings],
-        "evicted": job.disruptions.evicted,
-        "surged": job.disruptions.surged,
+        "warnings": [
+            {"code": n.code, "message": f"{n.message} {n.remedy}".rstrip(), "names": n.names}
+            for n in preview.warnings
+        ],
+        "evicted": job.runner.memory.evicted,
+        "surged": job.runner.memory.surged,
         "writes": writes,
         "waiting": [
-            {"code": w.cause.code, "message": w.message, "remedy": w.cause.remedy, "names": w.subjects}
-            for w in job.waiting
+            {"code": w.code, "message": w.message, "remedy": w.remedy, "names": w.names} for w in job.waiting
         ],
         "stranded": job.runner.clearance().stranded,
         "references": [
@@ -264,8 +267,8 @@ def show_undrain(job: Undrain, result: UndrainResult, tally: Tally, *, json: boo
 
 
 def _standing(job: Drain) -> str:
-    nodes, evicted = job.runner.nodes, job.disruptions.evicted
-    labelled = sum(node.exclude_label is not None for node in nodes)
+    nodes, evicted = job.runner.nodes, job.runner.memory.evicted
+    labelled = sum(map(marks.taken_out, nodes))
     return f"{labelled:,} of {count(len(nodes), 'node')} labelled, {count(evicted, 'pod')} evicted."
 
 

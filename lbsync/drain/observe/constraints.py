@@ -1,7 +1,7 @@
 """What ties the leaving nodes' Pods down: node labels, volumes and Deployments. Read only where needed."""
 
-import math
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterable, Mapping
+from functools import partial
 
 import msgspec
 
@@ -13,6 +13,7 @@ from lbsync.kube.objects.placement import Host, node_labels
 from lbsync.kube.objects.pods import Pod, Workload
 from lbsync.kube.objects.volumes import VolumeClaim, list_claims
 from lbsync.util import clock, tasks
+from lbsync.util.shared_reads import SharedReads
 
 _FRESH = 30.0
 
@@ -25,30 +26,40 @@ class Constraints:
         self.deployments: dict[Workload, Deployment] = {}
         self._kube = kube
         self._labels: dict[str, Mapping[str, str]] = {}
-        self._labels_at = self._claims_at = -math.inf
-        self._deployments_at: dict[str, float] = {}
+        self._reads = SharedReads[tuple[str, str], None]()
+        self._outdated: dict[str, int] = {}
 
     async def read(self, pods: Collection[Pod], nodes: Mapping[str, Node]) -> None:
         """Whatever `nowhere` needs for these Pods, unless it was read a moment ago."""
-        old = clock.now() - _FRESH
-        if any(pod.claims for pod in pods) and self._claims_at <= old:
-            self.claims = await list_claims(self._kube)
-            self._claims_at = clock.now()
-        if any(pod.claims or pod.placement.needs_labels for pod in pods) and (
-            self._labels_at <= old or not nodes.keys() <= self._labels.keys()
-        ):
-            self._labels = {name: {} for name in nodes} | await node_labels(self._kube)
-            self._labels_at = clock.now()
 
-    async def read_deployments(self, workloads: Collection[Workload], *, max_age: float = _FRESH) -> None:
+        async def read_claims() -> None:
+            self.claims = await list_claims(self._kube)
+
+        async def read_labels() -> None:
+            self._labels = {name: {} for name in nodes} | await node_labels(self._kube)
+
+        if any(pod.claims for pod in pods):
+            await self._reads.get(("claims", ""), read_claims, max_age=_FRESH)
+        if any(pod.claims or pod.placement.needs_labels for pod in pods):
+            after = 0 if nodes.keys() <= self._labels.keys() else clock.tick()
+            await self._reads.get(("labels", ""), read_labels, after=after, max_age=_FRESH)
+
+    async def read_deployments(self, workloads: Collection[Workload]) -> None:
         async def read(namespace: str) -> None:
             found = await list_deployments(self._kube, namespace)
             self.deployments |= {Workload("Deployment", namespace, name): it for name, it in found.items()}
-            self._deployments_at[namespace] = clock.now()
 
-        namespaces = sorted({workload.namespace for workload in workloads if workload.kind == "Deployment"})
-        old = clock.now() - max_age
-        await tasks.gather(*(read(it) for it in namespaces if self._deployments_at.get(it, -math.inf) <= old))
+        async def get(namespace: str) -> None:
+            after = self._outdated.get(namespace, 0)
+            await self._reads.get(
+                ("deployments", namespace), partial(read, namespace), after=after, max_age=_FRESH
+            )
+
+        await tasks.gather(*map(get, sorted({it.namespace for it in workloads if it.kind == "Deployment"})))
+
+    def outdate(self, namespaces: Iterable[str]) -> None:
+        """Their Deployments are read again next time."""
+        self._outdated |= dict.fromkeys(namespaces, clock.tick())
 
     def hosts(self, nodes: Mapping[str, Node], leaving: Collection[str]) -> list[Host]:
         """The nodes that are in no drain."""

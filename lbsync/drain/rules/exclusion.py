@@ -1,12 +1,13 @@
-"""Which nodes may be taken out now. Pure."""
+"""Which nodes may be taken out now."""
 
 from collections import Counter
 from dataclasses import dataclass, field
 
-from lbsync.core.model import Endpoint, Node
-from lbsync.drain.eviction import unschedulable
-from lbsync.drain.state import DrainOptions, DrainState, ServiceState
-from lbsync.drain.waits import Cause, Wait
+from lbsync.core.model import HEALTH_INTERVAL, Endpoint, Node
+from lbsync.drain.rules.eviction import unschedulable
+from lbsync.drain.rules.options import DrainOptions
+from lbsync.drain.rules.state import DrainState, ServiceState
+from lbsync.drain.rules.waits import Cause, Wait
 from lbsync.kube.objects import marks
 
 
@@ -18,7 +19,7 @@ class ExclusionPlan:
     waits: list[Wait] = field(default_factory=list)
     """Those of nodes that have no Pod left to move."""
     unsure: dict[str, list[Endpoint]] = field(default_factory=dict)
-    """By Service, ready endpoints outside, of which one serving would do."""
+    """By Service, endpoints on remaining nodes to check for health; one healthy one frees a node."""
     in_waves: set[str] = field(default_factory=set)
     """The Services whose nodes go in waves, with another wave to come after the free nodes."""
     is_wave: bool = False
@@ -34,7 +35,7 @@ def plan_exclusion(state: DrainState, options: DrainOptions) -> ExclusionPlan:
         occupied.update(pod.node for pod in pods if pod.node and state.inside(pod.node))
     unserved = {key: outside for key, b in services.items() if (outside := _unserved(b, state)) is not None}
     pending = {key: unschedulable(services[key].live) for key in unserved}
-    slots = {key: _wave(service_state, options) for key, service_state in services.items()}
+    slots = {key: _wave(service_state, state, options) for key, service_state in services.items()}
     taken: Counter[str] = Counter()
 
     exclusion = ExclusionPlan()
@@ -46,7 +47,7 @@ def plan_exclusion(state: DrainState, options: DrainOptions) -> ExclusionPlan:
             continue
         served, waves = state.served.get(name, frozenset()), pinned.get(name, [])
         needed = unserved if marks.EVERY in served else sorted({*served, *waves})
-        if name not in state.lifeless and (lacking := [key for key in needed if key in unserved]):
+        if name not in state.dead and (lacking := [key for key in needed if key in unserved]):
             exclusion.waits += [Wait(Cause.NOT_SERVING, key) for key in lacking]
             exclusion.waits += filter(None, (pending[key] for key in lacking))
             exclusion.unsure |= {key: unserved[key] for key in lacking}
@@ -82,8 +83,21 @@ def _unserved(service_state: ServiceState, state: DrainState) -> list[Endpoint] 
     return outside if service_state.serving.isdisjoint(outside) else None
 
 
-def _wave(service_state: ServiceState, options: DrainOptions) -> int:
+def _wave(service_state: ServiceState, state: DrainState, options: DrainOptions) -> int:
+    """How many nodes with an endpoint that cannot move may go now."""
+    snapshot, labelled_at = state.snapshot, state.history.labelled_at
+    found = snapshot.serving.get(service_state.service.key)
+    in_use = (
+        found.members - found.draining
+        if found and (found.writable or not found.is_target_pool)
+        else frozenset()
+    )
     # A wave begins when the last has ended: one that trickled would cost a write for each node.
-    if any(endpoint.ready and endpoint.node in service_state.in_wave for endpoint in service_state.endpoints):
-        return 0
+    for name in (
+        it.node for it in service_state.endpoints if it.ready and it.node and it.node in labelled_at
+    ):
+        # Only our own writes are seen at once.
+        unseen = not (found and found.writable) and state.now < labelled_at[name] + HEALTH_INTERVAL
+        if unseen or snapshot.desired.vm_of.get(name) in in_use:
+            return 0
     return options.max_unavailable.of(service_state.size)

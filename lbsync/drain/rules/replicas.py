@@ -5,7 +5,7 @@ from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Mapping
 
 from lbsync.core.model import Node
-from lbsync.drain.state import DrainState
+from lbsync.drain.rules.state import DrainState
 from lbsync.kube.objects import marks
 from lbsync.kube.objects.pods import Pod, Workload
 

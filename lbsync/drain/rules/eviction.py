@@ -1,15 +1,16 @@
-"""Which Pods to evict now, and which Deployments to restart instead. Pure.
+"""Which Pods to evict now, and which Deployments to restart instead.
 
 Who is moving is read off the Pods, not remembered, so a drain that is started again keeps to the limit.
 """
 
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import dataclass, field
 
 from lbsync.core.model import Endpoint
-from lbsync.drain.state import DrainOptions, DrainState, ServiceState, WorkloadState
-from lbsync.drain.surge import is_surging, needs_surge, why_no_surge
-from lbsync.drain.waits import Cause, Wait
+from lbsync.drain.rules.options import DrainOptions
+from lbsync.drain.rules.state import DrainState, ServiceState, WorkloadState
+from lbsync.drain.rules.surge import is_surging, needs_surge, why_no_surge
+from lbsync.drain.rules.waits import Cause, Wait
 from lbsync.kube.objects import marks
 from lbsync.kube.objects.pods import Pod, Workload
 
@@ -22,11 +23,16 @@ class EvictionPlan:
     """Each with the Services that it stands behind."""
     surge: dict[Pod, list[str]] = field(default_factory=dict)
     """The same, for those whose Deployment is to be restarted."""
+    waiting: dict[Pod, list[Wait]] = field(default_factory=dict)
+    """The Pods that the drain would move but for these waits."""
     waits: list[Wait] = field(default_factory=list)
+    """Those, and the waits for Pods that it has no way to move."""
+    cannot_surge: dict[Pod, str] = field(default_factory=dict)
+    """Those that `--surge` should move and cannot, each with the reason."""
     arriving: dict[str, list[Endpoint]] = field(default_factory=dict)
     """By Service, the ready endpoints that count as moving until each is found to be serving."""
     unsure: dict[str, list[Endpoint]] = field(default_factory=dict)
-    """By Service, ready endpoints of which one serving would do."""
+    """By Service, endpoints to check for health; one healthy one allows the eviction."""
 
     @property
     def moves(self) -> dict[Pod, list[str]]:
@@ -36,9 +42,11 @@ class EvictionPlan:
 class _ServiceAllowance:
     """One Service's endpoints, as the evictions chosen so far would leave them."""
 
-    def __init__(self, service: ServiceState, state: DrainState, options: DrainOptions) -> None:
+    def __init__(
+        self, service: ServiceState, state: DrainState, options: DrainOptions, lacks_room: Cause | None
+    ) -> None:
         self.key = service.service.key
-        self.lacks_room = service.lacks_room
+        self.lacks_room = lacks_room
         self._accepts_outage = options.may_evict_last(service.service)
         self._ready = {endpoint: None for endpoint in service.endpoints if _still_ready(service, endpoint)}
         self._serving = service.serving & self._ready.keys()
@@ -87,7 +95,7 @@ class _WorkloadAllowance:
     def __init__(
         self, workload: WorkloadState, state: DrainState, options: DrainOptions, *, accepts_outage: bool
     ) -> None:
-        self._ready = {pod for pod in workload.live if pod.ready and pod.node not in state.lifeless}
+        self._ready = {pod for pod in workload.live if pod.ready and pod.node not in state.dead}
         self._moving = _moving(
             workload.pods,
             workload.expected,
@@ -119,13 +127,21 @@ _Claims = list[tuple[_ServiceAllowance, Endpoint]]
 """The allowances that one Pod's eviction would draw on, each with its endpoint there."""
 
 
-def plan_evictions(state: DrainState, options: DrainOptions) -> EvictionPlan:
-    plan = EvictionPlan()
+def plan_evictions(
+    state: DrainState, options: DrainOptions, lacking_room: Iterable[Wait] = ()
+) -> EvictionPlan:
+    """No Pod leaves a Service whose load balancer is `lacking_room`, unless any member reaches it."""
+    plan, services_by_key = EvictionPlan(), state.snapshot.services
+    cramped = {
+        wait.subject: wait.cause
+        for wait in lacking_room
+        if wait.cause is Cause.ROOM or services_by_key[wait.subject].node_bound
+    }
     services: list[_ServiceAllowance] = []
     candidates: dict[Pod, _Claims] = {}
     for service in state.services:
         if movable := list(_movable(service, state, options, plan.waits)):
-            services.append(_ServiceAllowance(service, state, options))
+            services.append(_ServiceAllowance(service, state, options, cramped.get(service.service.key)))
             for pod, endpoint in movable:
                 candidates.setdefault(pod, []).append((services[-1], endpoint))
     paced: dict[Workload, _WorkloadAllowance] = {}
@@ -138,14 +154,16 @@ def plan_evictions(state: DrainState, options: DrainOptions) -> EvictionPlan:
         }
     pending = {key: wait for key, each in state.workloads.items() if (wait := unschedulable(each.pods))}
     alone = needs_surge(state) if options.surge else set()
-    yielding = left_to_rivals(state)
+    movable_alone = (pod for pod in candidates if pod in alone and not is_surging(pod, state))
+    plan.cannot_surge = {pod: why for pod in movable_alone if (why := why_no_surge(pod, state))}
+    yielding = _left_to_rivals(state)
 
     # Every Service empties the same nodes first, so those can leave early.
     for pod in sorted(candidates, key=lambda pod: (pod.ready, pod.node, pod.key)):
         claims, workload = candidates[pod], paced.get(pod.workload)
-        no_surge = why_no_surge(pod, state) if pod in alone else None
+        no_surge = plan.cannot_surge.get(pod)
         surges = pod in alone and not no_surge
-        if wait := why_it_stays(pod, state) or _unconsented(pod, options) or yielding.get(pod):
+        if wait := _why_it_stays(pod, state) or _unconsented(pod, options) or yielding.get(pod):
             waits = [wait]
         elif options.surge and is_surging(pod, state):
             waits = [Wait(Cause.SURGE, pod.workload.key)]
@@ -157,8 +175,9 @@ def plan_evictions(state: DrainState, options: DrainOptions) -> EvictionPlan:
             waits.append(pending[pod.workload])
         if not waits and pod.uid in state.refused:
             waits = [Wait(Cause.EVICTION_REFUSED, pod.key, state.refused[pod.uid])]
-        plan.waits += waits
         if waits:
+            plan.waiting[pod] = waits
+            plan.waits += waits
             continue
         (plan.surge if surges else plan.evict)[pod] = [service.key for service, _ in claims]
         for allowance, endpoint in claims:
@@ -170,7 +189,7 @@ def plan_evictions(state: DrainState, options: DrainOptions) -> EvictionPlan:
     return plan
 
 
-def why_it_stays(pod: Pod, state: DrainState) -> Wait | None:
+def _why_it_stays(pod: Pod, state: DrainState) -> Wait | None:
     """Set when an eviction would not get it off the leaving nodes alive."""
     if not pod.has_controller:
         return Wait(Cause.NO_CONTROLLER, pod.key)
@@ -187,7 +206,7 @@ def _unconsented(pod: Pod, options: DrainOptions) -> Wait | None:
     return Wait(Cause.NEEDS_CONSENT, pod.key) if options.lacks_consent(pod) else None
 
 
-def left_to_rivals(state: DrainState) -> dict[Pod, Wait]:
+def _left_to_rivals(state: DrainState) -> dict[Pod, Wait]:
     """The Pods whose Service or workload also has one to move in an earlier drain.
 
     Two drains that decided at the same moment would each count on the Pod that the other evicts.

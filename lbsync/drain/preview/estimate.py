@@ -1,11 +1,11 @@
-"""How many waves and writes a drain takes, and how long, if nothing holds it up. Pure."""
+"""How many waves and writes a drain takes, and how long, if nothing holds it up."""
 
 import math
 from collections.abc import Collection
 from dataclasses import dataclass
 
 from lbsync.core.model import HEALTH_INTERVAL
-from lbsync.drain.outlook import Outlook
+from lbsync.drain.preview.fates import Fates
 from lbsync.kube.objects import marks
 from lbsync.kube.objects.pods import Pod
 
@@ -25,14 +25,14 @@ class Estimate:
     seconds: float
 
 
-def estimate(outlook: Outlook, additions: int, removals: int, writes_per_minute: int) -> Estimate:
+def estimate(fates: Fates, additions: int, removals: int, writes_per_minute: int) -> Estimate:
     """`additions` and `removals` count target pools."""
-    state, limit = outlook.state, outlook.options.max_unavailable
-    moving = outlook.evicted | outlook.surged
+    state, limit = fates.state, fates.options.max_unavailable
+    moving = fates.evicted | fates.surged
     groups = [
-        (moving.intersection(outlook.moving(each)), each.size, HEALTH_INTERVAL) for each in state.services
+        (moving.intersection(fates.moving(each)), each.size, HEALTH_INTERVAL) for each in state.services
     ]
-    if outlook.options.evict_all:
+    if fates.options.evict_all:
         groups += [(moving.intersection(each.pods), each.size, 0.0) for each in state.workloads.values()]
     # One replica always stays, whatever the limit.
     turns = [
@@ -45,14 +45,14 @@ def estimate(outlook: Outlook, additions: int, removals: int, writes_per_minute:
         math.ceil(len(nodes) / limit.of(each.size))
         for each in state.services
         if each.service.node_bound
-        if (nodes := unlabelled & {pod.node for pod in outlook.inside(each) if pod.per_node and pod.ready})
+        if (nodes := unlabelled & {pod.node for pod in fates.inside(each) if pod.per_node and pod.ready})
     ]
     batches = min(max(1, len(unlabelled)), 1 + int(moving_seconds // _BATCH_EVERY))
 
     def writing(writes: int) -> float:
         return writes and _OPERATION + 60 * writes / writes_per_minute
 
-    timeouts = [each.draining_timeout for each in outlook.backends]
+    timeouts = [each.draining_timeout for each in fates.backends]
     leaving = max([writing(removals), *(_OPERATION + timeout for timeout in timeouts)])
     between_waves = (max(waves, default=1) - 1) * _OPERATION
     return Estimate(

@@ -1,6 +1,6 @@
 """`--surge`: moving a workload's only ready Pod by restarting its rollout, so the new one starts first."""
 
-from lbsync.drain.state import DrainState
+from lbsync.drain.rules.state import DrainState
 from lbsync.kube.objects import marks
 from lbsync.kube.objects.pods import Pod
 

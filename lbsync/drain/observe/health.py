@@ -1,0 +1,145 @@
+"""Which ready endpoints get traffic. `getHealth` takes a call for each, so it is asked only when needed."""
+
+import asyncio
+import contextlib
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+import structlog
+
+from lbsync.core.load_balancer import LoadBalancer
+from lbsync.core.model import HEALTH_INTERVAL, Endpoint, Service, VmRef
+from lbsync.core.parts import Part
+from lbsync.gce import errors
+from lbsync.gce.compute import Compute
+from lbsync.state.backend_services import healthy_in
+from lbsync.state.snapshot import Snapshot
+from lbsync.util import clock, tasks
+from lbsync.util.backoff import Backoff
+
+log = structlog.get_logger()
+
+_TRUSTED_FOR = 60.0
+# An endpoint that is about to serve is asked about often: the first few repeats do not back off.
+_QUICK_ASKS, _ASK_AGAIN = 8, Backoff(HEALTH_INTERVAL / 2, 30.0, factor=1.25)
+# The most Services that the plan asks about, and the seconds that it gives them.
+_SAMPLE, _SAMPLE_DUE = 100, 2.0
+
+
+_ByService = Mapping[str, Sequence[Endpoint]]
+
+
+@dataclass(slots=True, eq=False)
+class _HealthRecord:
+    """What is known of one endpoint's health. It is kept for as long as the endpoint is ready."""
+
+    ready_since: float
+    question: tuple[LoadBalancer, VmRef] | None = None
+    """Whom to ask about which VM. None while no answer could be a good one."""
+    healthy_at: float | None = None
+    """When the last answer came, if it was a good one."""
+    asks: int = 0
+    ask_at: float = 0.0
+
+
+class EndpointHealth:
+    """Remembers what the load balancers have said of each ready endpoint, and asks again when due."""
+
+    def __init__(self, compute: Compute) -> None:
+        self._compute = compute
+        self._records: dict[str, dict[Endpoint, _HealthRecord]] = {}
+        # The other half is for the controller, which must read a VM before it can remove a dead node.
+        self._share = compute.api.budget.share(1 / 2)
+
+    def of(
+        self, snapshot: Snapshot, service: Service, endpoints: Sequence[Endpoint]
+    ) -> tuple[frozenset[Endpoint], frozenset[Endpoint]]:
+        """Those known to get traffic; and those that did when last asked about, however long ago."""
+        now, known = clock.now(), self._records.get(service.key, {})
+        records = self._records[service.key] = {
+            e: known.get(e) or _HealthRecord(now) for e in endpoints if e.ready
+        }
+        checker = _checker(snapshot, service)
+        for endpoint, record in records.items():
+            vm = snapshot.desired.vm_of.get(endpoint.node or "")
+            record.question = (checker, vm) if checker and vm and _may_serve(snapshot, checker, vm) else None
+        if checker:
+            ages = {
+                e: now - it.healthy_at
+                for e, it in records.items()
+                if it.question and it.healthy_at is not None
+            }
+            return frozenset(e for e, age in ages.items() if age < _TRUSTED_FOR), frozenset(ages)
+        if service.local and service.on_backend_service and snapshot.gaps_in(Part.BACKEND_SERVICES):
+            return frozenset(), frozenset()
+        desired = snapshot.desired
+        settled = (e for e, record in records.items() if now - record.ready_since >= HEALTH_INTERVAL)
+        serving = frozenset(
+            e for e in settled if not service.local or desired.vm_of.get(e.node or "") in desired.wanted
+        )
+        return serving, serving
+
+    def is_due(self, every: _ByService, one: _ByService) -> bool:
+        return bool(self._to_ask(every, one))
+
+    async def ask(self, every: _ByService, one: _ByService) -> None:
+        """By Service, asks about `every` endpoint that is due, or about `one`."""
+        self._share.spend(len(due := self._to_ask(every, one)))
+        await tasks.gather(*map(self._probe, due))
+
+    def _to_ask(self, every: _ByService, one: _ByService) -> list[_HealthRecord]:
+        due = [record for key in every for record in self._due(key, every[key])]
+        due += [record for key in one for record in self._due(key, one[key])[:1]]
+        return sorted(dict.fromkeys(due), key=lambda record: record.ask_at)[: self._share.left]
+
+    async def failing(self, endpoints: Mapping[str, Sequence[Endpoint]]) -> list[str]:
+        """Asks about one ready endpoint of each Service. Only a clear no counts. Nothing is remembered."""
+        found = []
+
+        async def ask(key: str, record: _HealthRecord) -> None:
+            if await self._is_healthy(record) is False:
+                found.append(key)
+
+        probes = [(key, due[0]) for key in endpoints if (due := self._due(key, endpoints[key]))]
+        sample = probes[: min(_SAMPLE, self._compute.api.budget.share(1 / 10).left)]
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(_SAMPLE_DUE):
+                await tasks.gather(*(ask(*probe) for probe in sample))
+        return found
+
+    async def _is_healthy(self, record: _HealthRecord) -> bool | None:
+        """None when Compute does not say. A denial is raised, since waiting would not cure it."""
+        assert record.question
+        checker, vm = record.question
+        try:
+            return await healthy_in(self._compute, checker, vm)
+        except errors.ComputeDenied:
+            raise
+        except errors.ComputeError as error:
+            log.info("Cannot read a member's health", load_balancer=checker.name, error=error.cause)
+            return None
+
+    def _due(self, key: str, endpoints: Sequence[Endpoint]) -> list[_HealthRecord]:
+        records = filter(None, map(self._records.get(key, {}).get, endpoints))
+        due = (record for record in records if record.question and record.ask_at <= clock.now())
+        return sorted(due, key=lambda record: record.ask_at)
+
+    async def _probe(self, record: _HealthRecord) -> None:
+        healthy = await self._is_healthy(record)
+        now = clock.now()
+        record.healthy_at = now if healthy else None
+        record.asks += 1
+        record.ask_at = now + _ASK_AGAIN.delay(max(1, record.asks - _QUICK_ASKS))
+
+
+def _checker(snapshot: Snapshot, service: Service) -> LoadBalancer | None:
+    """The load balancer to ask. Under the `Cluster` policy a member's health says nothing of its Pods."""
+    found = snapshot.serving.get(service.key) if service.local else None
+    if found is None or not found.ours:
+        return None
+    return None if found.is_target_pool and not snapshot.target_pools[found.name].health_checks else found
+
+
+def _may_serve(snapshot: Snapshot, checker: LoadBalancer, vm: VmRef) -> bool:
+    """A backend service's members are not kept current, but it calls only a member healthy."""
+    return vm in (checker.members if checker.is_target_pool else snapshot.desired.wanted)

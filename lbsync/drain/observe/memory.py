@@ -1,0 +1,166 @@
+"""All that a drain remembers from round to round. What a later run must know is on the Nodes too."""
+
+import math
+from collections.abc import Collection, Container, Iterable, Mapping
+from dataclasses import dataclass, replace
+
+from lbsync.core.membership import excluded
+from lbsync.core.model import NO_MEMBERS, Node, VmRef
+from lbsync.drain.rules import replicas
+from lbsync.drain.rules.decide import Decision
+from lbsync.drain.rules.load_balancers import on_instance_groups
+from lbsync.drain.rules.options import DrainOptions
+from lbsync.drain.rules.state import DrainState, History, ServiceState, WorkloadState, is_dead
+from lbsync.kube.objects import marks
+from lbsync.kube.objects.pods import Pod, Workload
+from lbsync.state.snapshot import Snapshot
+from lbsync.util import clock
+
+# A replacement that has not appeared this long after its predecessor's end is taken for a scale-down.
+_REPLACEMENT_DUE = 300.0
+
+
+@dataclass(frozen=True, slots=True)
+class _Originals:
+    """A workload's Pods when this drain first moved one. Any newer Pod is a replacement."""
+
+    uids: frozenset[str]
+    newest: float
+    live: int
+
+
+class Memory:
+    """The observer notes what it sees here, and `act` what it does."""
+
+    def __init__(self) -> None:
+        self.history = History()
+        self.evicted = 0
+        self.surged: list[str] = []
+        """The keys of the Deployments that it has restarted."""
+        self._served: dict[tuple[str, str], frozenset[str]] = {}
+        self._unready_before: set[Pod] = set()
+        self._seen_in_groups = NO_MEMBERS
+        self._expected: dict[str | Workload, tuple[int, float]] = {}
+        self._originals: dict[Workload, _Originals] = {}
+        self._refused: dict[str, tuple[str, float]] = {}
+
+    def note_nodes(self, snapshot: Snapshot, names: Collection[str]) -> None:
+        """Notes which VMs are in the drain, and which of them are out: excluded, or without a Node."""
+        history, now, nodes = self.history, clock.now(), snapshot.nodes
+        vms = history.vms | snapshot.desired.hosts(names)
+        out = vms - {node.vm for node in nodes.values() if not excluded(node, snapshot.version)}
+        labelled = (name for name in names if name in nodes and marks.excluded_by_drain(nodes[name]))
+        self.history = replace(
+            history,
+            vms=vms,
+            out=out,
+            out_at=history.out_at if out <= history.out else now,
+            labelled_at={name: history.labelled_at.get(name, now) for name in labelled},
+        )
+
+    def note_room(self, target_pools: Iterable[str]) -> None:
+        self.history = replace(self.history, had_room=self.history.had_room.union(target_pools))
+
+    def note_groups(self, snapshot: Snapshot, options: DrainOptions, wall_time: float) -> None:
+        """Notes when each VM that is out has left the instance groups."""
+        found = [each for each in on_instance_groups(snapshot, options) if each.draining_timeout]
+        if not found or any(each.error for each in found):
+            return
+        out, known = self.history.out, self.history.left_groups_at
+        listed = NO_MEMBERS.union(*(each.members & out for each in found))
+        self._seen_in_groups |= listed
+
+        def latest_possible(vm: VmRef) -> float:
+            node = snapshot.desired.node_of.get(vm)
+            if vm in self._seen_in_groups:
+                return wall_time
+            if node and (marked := marks.left_at(node)):
+                return min(marked, wall_time)
+            return (
+                wall_time if node and marks.excluded_by_drain(node) and marks.last_active(node) else -math.inf
+            )
+
+        left = {vm: known[vm] if vm in known else latest_possible(vm) for vm in out - listed}
+        self.history = replace(self.history, left_groups_at=left)
+
+    def note_served(
+        self, leaving: Mapping[str, Node], services: Iterable[ServiceState]
+    ) -> dict[str, frozenset[str]]:
+        """By Node that is not yet labelled, the Services that it has served during the drain."""
+        hosted = {name: set[str]() for name, node in leaving.items() if not marks.excluded_by_drain(node)}
+        for each in services:
+            for endpoint in each.endpoints if each.service.node_bound else ():
+                # Once the drain has begun, one that terminates unseen was never ready: we evicted it so.
+                name = endpoint.node or ""
+                if name in hosted and (
+                    endpoint.ready or (endpoint.terminating and not marks.draining(leaving[name]))
+                ):
+                    hosted[name].add(each.service.key)
+        earlier, self._served = self._served, {}
+        for name, keys in hosted.items():
+            identity = name, leaving[name].uid
+            self._served[identity] = marks.served(leaving[name]).union(keys, earlier.get(identity, ()))
+        return {name: keys for (name, _), keys in self._served.items()}
+
+    def note_unready(
+        self, leaving: Iterable[Node], groups: Iterable[ServiceState | WorkloadState]
+    ) -> frozenset[Pod]:
+        """The Pods that were unready before the drain, and still are."""
+        unready = {pod for group in groups for pod in group.live if not pod.ready}
+        if not self.evicted:
+            self._unready_before |= replicas.unready_before(unready, leaving)
+        return frozenset(unready & self._unready_before)
+
+    def note_decision(self, decision: Decision) -> None:
+        since = min(self.history.free_since, clock.now()) if decision.has_free_nodes else math.inf
+        self.history = replace(self.history, free_since=since)
+
+    def note_batch(self) -> None:
+        self.history = replace(self.history, last_batch=clock.now(), free_since=math.inf)
+
+    def note_flip(self, state: DrainState) -> None:
+        self.history = replace(self.history, flipped_for=state.excluded, flipped_at=clock.now())
+
+    def note_eviction(self, pod: Pod, workload: WorkloadState, services: Iterable[ServiceState]) -> None:
+        """Call it before the request, since an eviction whose answer is lost may have been made."""
+        for each in services:
+            self._expected[each.service.key] = max(each.expected or 0, len(each.live)), clock.now()
+        if pod.workload.kind != "Job":  # Its Pods finish, and are then not replaced.
+            self._expected[pod.workload] = workload.size, clock.now()
+
+    def note_move(self, pod: Pod, workload: WorkloadState) -> None:
+        """The Pod's eviction or surge was accepted, or may have been."""
+        uids, newest = frozenset(it.uid for it in workload.pods), max(it.created for it in workload.pods)
+        self._originals.setdefault(pod.workload, _Originals(uids, newest, len(workload.live)))
+
+    def note_refusal(self, pod: Pod, why: str, seconds: float) -> None:
+        self._refused[pod.uid] = why, clock.now() + seconds
+
+    def refused(self) -> dict[str, str]:
+        self._refused = {uid: entry for uid, entry in self._refused.items() if entry[1] > clock.now()}
+        return {uid: why for uid, (why, _) in self._refused.items()}
+
+    def expected(self, whose: str | Workload, pods: Collection[Pod], snapshot: Snapshot) -> int | None:
+        """How many Pods a Service, by its key, or a workload should have once its replacements exist."""
+        number, since = self._expected.get(whose, (0, -math.inf))
+        if clock.now() >= since + _REPLACEMENT_DUE:
+            number = 0
+        elif any(pod.terminating for pod in pods):
+            self._expected[whose] = number, clock.now()
+        # A StatefulSet replaces a Pod only after its end, so one that is ending holds its place.
+        ending = sum(
+            pod.workload.kind == "StatefulSet" and not is_dead(node, snapshot)
+            for pod in pods
+            if pod.terminating and (node := snapshot.nodes.get(pod.node or ""))
+        )
+        return max(number, ending and ending + sum(not pod.terminating for pod in pods)) or None
+
+    def had_several(self, workload: Workload) -> bool:
+        return workload in self._originals and self._originals[workload].live > 1
+
+    def returned(self, workload: Workload, pods: Collection[Pod], nodes: Container[str | None]) -> Pod | None:
+        """A replacement that is on one of these nodes."""
+        if (originals := self._originals.get(workload)) is None:
+            return None
+        new = (pod for pod in pods if pod.uid not in originals.uids and pod.created >= originals.newest)
+        return next((pod for pod in new if pod.node in nodes and not pod.terminating), None)

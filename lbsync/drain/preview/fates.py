@@ -1,0 +1,120 @@
+"""What would become of each Pod in a drain that began now, by the drain's own rules."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+from lbsync.core.load_balancer import LoadBalancer
+from lbsync.core.model import Endpoint
+from lbsync.drain.rules.decide import decide
+from lbsync.drain.rules.eviction import EvictionPlan, other_pods, plan_evictions
+from lbsync.drain.rules.exclusion import plan_exclusion
+from lbsync.drain.rules.options import DrainOptions
+from lbsync.drain.rules.state import DrainState, ServiceState
+from lbsync.drain.rules.waits import Cause, Prospect, Wait
+from lbsync.kube.objects.pods import Pod
+
+
+@dataclass(frozen=True)
+class Fates:
+    """The leaving nodes' Pods, sorted by what the rules say of them now and in the states to come."""
+
+    state: DrainState
+    options: DrainOptions
+
+    @cached_property
+    def waits(self) -> list[Wait]:
+        """Those of now, of when the first Pods may move, and of when all that can move have."""
+        return [*decide(self.state, self.options).waits, *self.first_moves.waits, *self.last_waits]
+
+    @cached_property
+    def last_waits(self) -> list[Wait]:
+        return plan_exclusion(self._all_moved(), self.options).waits
+
+    @cached_property
+    def first_moves(self) -> EvictionPlan:
+        """Once the remaining nodes are members, every ready endpoint is healthy, and consent is given."""
+        services = [_healthy(each) for each in self.state.services]
+        return plan_evictions(
+            replace(self.state, services=services), replace(self.options, delete_emptydir_data=True)
+        )
+
+    @cached_property
+    def ending(self) -> list[Pod]:
+        """The terminating Pods on the leaving nodes whose end the drain waits for."""
+        state = self.state
+        pods = [pod for each in state.services for pod in map(each.pod_of, each.endpoints) if pod]
+        if self.options.evict_all:
+            pods += (pod for pod in other_pods(state) if not pod.tolerates_cordon)
+        return list(dict.fromkeys(pod for pod in pods if pod.terminating and state.inside(pod.node)))
+
+    @cached_property
+    def backends(self) -> list[LoadBalancer]:
+        """Our load balancers on backend services that list a leaving node."""
+        snapshot = self.state.snapshot
+        vms, ours = (
+            snapshot.desired.hosts(self.state.leaving),
+            (it for it in snapshot.load_balancers if it.ours),
+        )
+        return [each for each in ours if not (each.is_target_pool or vms.isdisjoint(each.members))]
+
+    def inside(self, service: ServiceState) -> list[Pod]:
+        """A Service's Pods on the leaving nodes, but for those that are ending."""
+        endpoints = (e for e in service.endpoints if self.state.inside(e.node) and not e.terminating)
+        return [pod for pod in map(service.pod_of, endpoints) if pod]
+
+    def moving(self, service: ServiceState) -> list[Pod]:
+        return [pod for pod in self.inside(service) if not pod.per_node]
+
+    @cached_property
+    def others(self) -> list[Pod]:
+        """Those that stand behind none of the Services."""
+        return [pod for pod in other_pods(self.state) if self.options.evict_all and not pod.terminating]
+
+    @cached_property
+    def to_move(self) -> set[Pod]:
+        """All that the drain needs gone."""
+        behind = {pod for service in self.state.services for pod in self.moving(service)}
+        return behind | self.first_moves.moves.keys() | self.first_moves.waiting.keys()
+
+    @cached_property
+    def at_risk(self) -> set[Pod]:
+        """Those that would lose data or work, by their eviction or with their node, without consent."""
+        pods = self.to_move.union(self.others) if self.options.evict else ()
+        return set(filter(self.options.lacks_consent, pods))
+
+    @cached_property
+    def surged(self) -> set[Pod]:
+        """Those that move by a restart, be it under way or to come."""
+        waiting = self.first_moves.waiting.items()
+        under_way = {pod for pod, waits in waiting if any(wait.cause is Cause.SURGE for wait in waits)}
+        return under_way | self.first_moves.surge.keys()
+
+    @cached_property
+    def evicted(self) -> set[Pod]:
+        """Those that the drain evicts when their turn comes, with no help from a person."""
+        later = {
+            pod for pod, waits in self.first_moves.waiting.items() if not any(map(_keeps_its_pod, waits))
+        }
+        return (later | self.first_moves.evict.keys()) - self.surged
+
+    def _all_moved(self) -> DrainState:
+        """Only the Pods that belong to their nodes are left on them."""
+        elsewhere = min(self.state.remaining, default=None)
+
+        def moved(service: ServiceState, endpoint: Endpoint) -> Endpoint:
+            stays = not self.state.inside(endpoint.node) or (
+                (pod := service.pod_of(endpoint)) and pod.per_node
+            )
+            return endpoint if stays else replace(endpoint, node=elsewhere, ready=True)
+
+        services = (replace(it, endpoints=[moved(it, e) for e in it.endpoints]) for it in self.state.services)
+        return replace(self.state, services=list(map(_healthy, services)), workloads={})
+
+
+def _healthy(service: ServiceState) -> ServiceState:
+    ready = frozenset(endpoint for endpoint in service.endpoints if endpoint.ready)
+    return replace(service, serving=ready, arrived=ready)
+
+
+def _keeps_its_pod(wait: Wait) -> bool:
+    return wait.cause.prospect is Prospect.NEEDS_PERSON and wait.cause is not Cause.UNSCHEDULABLE

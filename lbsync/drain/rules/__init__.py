@@ -1,0 +1,1 @@
+"""What a drain does next, as pure functions of a DrainState. Begin at `decide`."""

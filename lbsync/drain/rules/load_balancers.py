@@ -1,0 +1,114 @@
+"""What a drain waits for from the load balancers: that remaining nodes join them, and leaving nodes go.
+
+lbsync writes to target pools itself. For backend services it can only wait for Google's controllers.
+"""
+
+import math
+from collections.abc import Iterator
+
+from lbsync.core.load_balancer import LoadBalancer, LoadBalancerKind
+from lbsync.core.model import Members
+from lbsync.core.parts import Part
+from lbsync.drain.rules.options import DrainOptions
+from lbsync.drain.rules.state import DrainState
+from lbsync.drain.rules.waits import Cause, Wait
+from lbsync.kube.objects import marks
+from lbsync.state.clients import OUTAGES
+from lbsync.state.snapshot import Snapshot
+
+# Beyond its draining timeout, how long a load balancer of no Service is given to let a VM go.
+_OTHERS_DUE = 120.0
+_FLIP_AGAIN = 120.0
+
+
+def kept_by_google(snapshot: Snapshot, options: DrainOptions) -> Iterator[LoadBalancer]:
+    """The backend services that block, and that Google's controllers take an excluded node out of."""
+    kept = (each for each in snapshot.load_balancers if each.follows_nodes and not each.is_target_pool)
+    return (each for each in kept if each.blocks(options.ignored))
+
+
+def on_instance_groups(snapshot: Snapshot, options: DrainOptions) -> list[LoadBalancer]:
+    return [it for it in kept_by_google(snapshot, options) if it.kind is LoadBalancerKind.INSTANCE_GROUP]
+
+
+def room_waits(state: DrainState, options: DrainOptions) -> Iterator[Wait]:
+    """For each load balancer of ours that no remaining node could serve yet."""
+    snapshot, staying = state.snapshot, state.remaining_vms
+    for each in snapshot.load_balancers:
+        # Once all remaining nodes have been in it, or Compute refuses some, one will do: others join all day.
+        if each.writable and (each.name not in state.history.had_room or staying.isdisjoint(each.members)):
+            yield Wait(Cause.ROOM, each.label, state.write_errors.get(each.name, ""))
+    for gap in snapshot.gaps_in(Part.BACKEND_SERVICES):
+        expected = (service for service in snapshot.balanced.values() if service.on_backend_service)
+        yield from (Wait(Cause.BACKEND_ROOM, service.key, gap.problem.cause) for service in expected)
+    yield from filter(None, (_backend_room(each, state) for each in kept_by_google(snapshot, options)))
+
+
+def leaving_waits(state: DrainState, options: DrainOptions) -> Iterator[Wait]:
+    """For each load balancer that has yet to let go of the nodes that are out, or of their connections."""
+    snapshot, history = state.snapshot, state.history
+    yield from removal_waits(state, history.vms)
+    # An operation that another writer has begun does not say whom it adds.
+    changing = (each for each in snapshot.load_balancers if each.name in snapshot.operations)
+    yield from (Wait(Cause.OPERATION, each.label) for each in changing if each.name in state.removing)
+    listing = {each.label: each.error for each in _still_listing(state, options)}
+    yield from (
+        Wait(Cause.BACKEND_REMOVAL, key, error.cause if error else "") for key, error in listing.items()
+    )
+    # A NEG lists a VM until its connections have drained. An instance group may drop it at the start.
+    since = state.wall_time - max(history.left_groups_at.values(), default=-math.inf)
+    for each in on_instance_groups(snapshot, options):
+        if since < each.draining_timeout and each.label not in listing:
+            yield Wait(Cause.CONNECTION_DRAINING, each.label)
+
+
+def removal_waits(state: DrainState, vms: Members) -> Iterator[Wait]:
+    """For each target pool that some of these have yet to leave, or may be joining."""
+    for name, changing in state.removing.items():
+        if not changing.isdisjoint(vms) and (service := state.snapshot.balanced.get(name)):
+            yield Wait(Cause.REMOVAL, service.key, state.write_errors.get(name, ""))
+
+
+def cordon_to_flip(state: DrainState, options: DrainOptions) -> str | None:
+    """A Node's name. A change of cordon makes ingress-gce sync its instance groups; a label does not."""
+    snapshot, history = state.snapshot, state.history
+    if state.excluded <= history.flipped_for and state.now < history.flipped_at + _FLIP_AGAIN:
+        return None
+    if snapshot.gaps_in(Part.BACKEND_SERVICES):
+        listed = any(service.on_backend_service for service in snapshot.balanced.values())
+    else:
+        listed = any(it.kind is LoadBalancerKind.INSTANCE_GROUP for it in _still_listing(state, options))
+    cramped = any(_backend_room(each, state) for each in on_instance_groups(snapshot, options))
+    return min(state.excluded or state.leaving) if cramped or (state.excluded and listed) else None
+
+
+def departures_to_mark(state: DrainState) -> dict[str, float]:
+    """When connection draining began for each Node, so that a later run waits only for the rest."""
+    unmarked = (node for node in state.leaving.values() if marks.draining(node) and not marks.left_at(node))
+    times = {it.name: state.history.left_groups_at.get(it.vm, -math.inf) for it in unmarked if it.vm}
+    return {name: when for name, when in times.items() if when > -math.inf}
+
+
+def _backend_room(load_balancer: LoadBalancer, state: DrainState) -> Wait | None:
+    """A NEG may take in a remaining node only once others have gone, so it need only be in its zone."""
+    if not (load_balancer.ours and (load_balancer.members or load_balancer.error)):
+        return None
+    groups = [group for group in load_balancer.groups if group.zone in state.remaining_zones]
+    read = [state.remaining_groups[group] for group in groups if group in state.remaining_groups]
+    if any(group.is_neg for group in groups) or any(
+        not state.remaining_vms.isdisjoint(it.vms) for it in read
+    ):
+        return None
+    return Wait(
+        Cause.BACKEND_ROOM, load_balancer.label, next((it.error.cause for it in read if it.error), "")
+    )
+
+
+def _still_listing(state: DrainState, options: DrainOptions) -> Iterator[LoadBalancer]:
+    """The backend services that list a VM which is out, or that could not be read just now."""
+    history = state.history
+    for each in kept_by_google(state.snapshot, options) if history.out else ():
+        due = math.inf if each.ours else history.out_at + each.draining_timeout + _OTHERS_DUE
+        listed = (each.members & history.out) - each.in_managed_groups
+        if (listed or isinstance(each.error, OUTAGES)) and state.now < due:
+            yield each

@@ -1,0 +1,185 @@
+"""What a drain decides from, as plain values."""
+
+import math
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+
+from lbsync.core.backend_service import BackendGroup, GroupMembers
+from lbsync.core.membership import excluded
+from lbsync.core.model import NO_MEMBERS, Endpoint, Members, Node, Service, VmRef, VmState
+from lbsync.drain.rules.options import DrainOptions
+from lbsync.kube.objects import marks
+from lbsync.kube.objects.deployments import Deployment
+from lbsync.kube.objects.placement import Host
+from lbsync.kube.objects.pods import Pod, Workload
+from lbsync.kube.objects.volumes import VolumeClaim
+from lbsync.state.snapshot import Snapshot
+
+
+@dataclass(frozen=True, slots=True)
+class ServiceState:
+    """A Service that the drain bears on."""
+
+    service: Service
+    endpoints: Sequence[Endpoint]
+    pods: Mapping[str, Pod] | None = None
+    """Its unfinished Pods by name, endpoints or not. None when they have not been read."""
+    serving: frozenset[Endpoint] = frozenset()
+    """Those known to get traffic. Of the others, some have not been asked about."""
+    arrived: frozenset[Endpoint] = frozenset()
+    """Those that were serving when last asked about, however long ago. They have stopped moving."""
+    expected: int | None = None
+    """How many Pods it should have once all replacements exist."""
+
+    def pod_of(self, endpoint: Endpoint) -> Pod | None:
+        pod = (self.pods or {}).get(endpoint.pod or "")
+        return pod if pod and endpoint.pod_uid in (None, pod.uid) else None
+
+    @property
+    def live(self) -> list[Pod]:
+        return [pod for pod in (self.pods or {}).values() if not pod.terminating]
+
+    @property
+    def size(self) -> int:
+        return max(self.expected or 0, sum(not endpoint.terminating for endpoint in self.endpoints))
+
+
+@dataclass(frozen=True, slots=True)
+class WorkloadState:
+    """A workload that has Pods on the leaving nodes."""
+
+    pods: Sequence[Pod]
+    """Without `evict_all`, only those behind the Services."""
+    expected: int | None = None
+    """How many Pods it should have once all replacements exist."""
+    had_several: bool = False
+    """It has had more than one replica during the drain, in this run or an earlier one."""
+    returned: Pod | None = None
+    """A replacement that has landed on a leaving node."""
+
+    @property
+    def live(self) -> list[Pod]:
+        return [pod for pod in self.pods if not pod.terminating]
+
+    @property
+    def size(self) -> int:
+        return max(self.expected or 0, len(self.live))
+
+
+@dataclass(frozen=True, slots=True)
+class RivalNode:
+    """A node of another drain that is running."""
+
+    rank: tuple[float, str]
+    drain: str
+    """What a message calls that drain."""
+
+
+@dataclass(frozen=True, slots=True)
+class History:
+    """What earlier rounds have seen and done. Times are monotonic, unless they say otherwise."""
+
+    vms: Members = NO_MEMBERS
+    """Of every Node that has been in the drain. One that is deleted leaves its VM in the target pools."""
+    out: Members = NO_MEMBERS
+    """Those of them that should be leaving the load balancers."""
+    out_at: float = 0.0
+    """When the last of those became so."""
+    labelled_at: Mapping[str, float] = field(default_factory=dict)
+    left_groups_at: Mapping[VmRef, float] = field(default_factory=dict)
+    """The Unix time by which each had left the instance groups."""
+    had_room: frozenset[str] = frozenset()
+    """The target pools that have had all remaining nodes, or for which Compute has refused a write."""
+    free_since: float = math.inf
+    """Since when some node has been ready for its label."""
+    last_batch: float = -math.inf
+    """When nodes were last labelled."""
+    flipped_at: float = -math.inf
+    flipped_for: frozenset[str] = frozenset()
+    """The Nodes that were excluded when a cordon was last flipped."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class DrainState:
+    """All that a drain decides from, at one moment."""
+
+    snapshot: Snapshot
+    now: float
+    """Monotonic."""
+    wall_time: float
+    leaving: Mapping[str, Node]
+    remaining: frozenset[str]
+    """The eligible nodes that no drain has marked."""
+    services: Sequence[ServiceState]
+    workloads: Mapping[Workload, WorkloadState]
+    hosts: Sequence[Host]
+    """The nodes that are in no drain, as the scheduler sees them."""
+    nowhere: Mapping[Pod, str]
+    """The Pods that none of those would take, each with what keeps it."""
+    deployments: Mapping[Workload, Deployment]
+    """With `surge`, those that may be restarted."""
+    claims: Mapping[str, VolumeClaim]
+    removing: Mapping[str, Members]
+    """By target pool that is synced, the members that are due to leave it or are being written."""
+    write_errors: Mapping[str, str]
+    """By target pool, why Compute has refused a write."""
+    remaining_groups: Mapping[BackendGroup, GroupMembers]
+    """The instance groups that the remaining nodes should be in."""
+    rivals: Mapping[str, RivalNode]
+    served: Mapping[str, frozenset[str]]
+    """By leaving node, the Services that it has served during the drain."""
+    refused: Mapping[str, str]
+    """By Pod UID, why its eviction or its surge was refused a moment ago."""
+    unready_before: frozenset[Pod]
+    """The Pods that were unready before the drain, and still are."""
+    history: History
+
+    @cached_property
+    def dead(self) -> frozenset[str]:
+        return frozenset(name for name, node in self.leaving.items() if is_dead(node, self.snapshot))
+
+    @cached_property
+    def excluded(self) -> frozenset[str]:
+        """The leaving nodes that have the exclude label, ours or another's."""
+        return frozenset(name for name, node in self.leaving.items() if excluded(node, self.snapshot.version))
+
+    @property
+    def any_remains(self) -> bool:
+        return any_ready(self.snapshot, self.remaining)
+
+    @cached_property
+    def remaining_vms(self) -> Members:
+        return self.snapshot.desired.hosts(self.remaining)
+
+    @cached_property
+    def remaining_zones(self) -> frozenset[str]:
+        return frozenset(vm.zone for vm in self.remaining_vms)
+
+    def accepting_outage(self, options: DrainOptions) -> set[Workload]:
+        """The workloads whose last ready Pod may go."""
+        if options.evict_last:
+            return set(self.workloads)
+        accepted = (each for each in self.services if options.may_evict_last(each.service))
+        return {pod.workload for each in accepted for pod in each.live}
+
+    def inside(self, node: str | None) -> bool:
+        """Whether it is a leaving node whose Pods have to move."""
+        return node in self.leaving and node not in self.dead
+
+
+def remaining(snapshot: Snapshot, leaving: Collection[str]) -> frozenset[str]:
+    """Nodes of another drain do not count: two drains must not each rely on the other's."""
+    nodes = (snapshot.desired.node_of[vm] for vm in snapshot.desired.wanted)
+    return frozenset(node.name for node in nodes if node.name not in leaving and not marks.draining(node))
+
+
+def any_ready(snapshot: Snapshot, names: Collection[str]) -> bool:
+    return any((node := snapshot.nodes.get(name)) and node.ready for name in names)
+
+
+def is_dead(node: Node, snapshot: Snapshot) -> bool:
+    """Whether it is gone, or down and excluded. No kubelet will ever end its endpoints."""
+    state = snapshot.desired.state(node.vm)
+    down = state is VmState.STOPPED or not node.ready
+    return state is VmState.ABSENT or (down and excluded(node, snapshot.version))
