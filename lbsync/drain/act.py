@@ -1,4 +1,4 @@
-"""Carries out a drain's decision: marks Nodes and moves Pods. Every write to a target pool is the controller's."""
+"""Carries out a drain's decision on Nodes and Pods. The controller makes every write to a target pool."""
 
 import asyncio
 from collections.abc import Awaitable, Callable, Iterable, Mapping
