@@ -42,6 +42,7 @@ class _ServiceAllowance:
         self._accepts_outage = options.may_evict_last(service.service)
         self._ready = {endpoint: None for endpoint in service.endpoints if _still_ready(service, endpoint)}
         self._serving = service.serving & self._ready.keys()
+        self._cut_off = service.cut_off
         self.arriving = [e for e in self._ready if e not in service.arrived and e.node in state.remaining]
         self.unsure: list[Endpoint] = []
         arrived = set(map(service.pod_of, service.arrived))
@@ -66,6 +67,8 @@ class _ServiceAllowance:
         if endpoint not in self._ready or any(other != endpoint for other in self._serving):
             return None
         if len(self._ready) > 1:
+            if endpoint in self._cut_off:
+                return None
             if not self.unsure:
                 self.unsure = [other for other in self._ready if other != endpoint]
             elif len(self.unsure) < len(self._ready):

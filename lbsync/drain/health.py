@@ -68,6 +68,13 @@ class EndpointHealth:
             e for e in settled if not service.local or self._vm(e) in self._snapshot().desired.wanted
         )
 
+    def cut_off(self, service: Service, endpoints: Sequence[Endpoint]) -> frozenset[Endpoint]:
+        """Those that cannot get traffic: their node is not eligible, and has left the load balancer."""
+        snapshot = self._snapshot()
+        found = snapshot.serving.get(service.key)
+        listed = snapshot.desired.wanted | (found.members if found and not found.backends else frozenset())
+        return frozenset(e for e in endpoints if service.local and (vm := self._vm(e)) and vm not in listed)
+
     async def ask(
         self, every: Mapping[str, Sequence[Endpoint]], one: Mapping[str, Sequence[Endpoint]]
     ) -> bool:

@@ -90,6 +90,7 @@ class DrainObserver:
                 self._expected(service.key, (self.pods.of(service) or {}).values()),
                 self._lacks_room(service, staying_vms, cramped),
                 self._in_wave(service),
+                self.health.cut_off(service, endpoints),
             )
             for service, endpoints in covered
             if service.key in wanted

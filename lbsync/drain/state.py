@@ -81,6 +81,8 @@ class ServiceState:
     """Set until the remaining nodes are in its load balancer."""
     in_wave: frozenset[str] = frozenset()
     """Labelled nodes that its load balancer may still be using."""
+    cut_off: frozenset[Endpoint] = frozenset()
+    """Those known to get no traffic, because their node is out of the load balancer."""
 
     def pod_of(self, endpoint: Endpoint) -> Pod | None:
         pod = (self.pods or {}).get(endpoint.pod or "")

@@ -192,7 +192,7 @@ async def test_lbsync_foretells_what_stays_and_keeps_every_workload_up_that_it_c
 
     async with connected(apiserver.kubeconfig("limited")) as limited, fewest_ready(cluster) as fewest:
         clients = Clients(limited, Api(FakeComputeTransport(compute, "lbsync"), Budget()))
-        async with draining(None, clients=clients, surge=True) as run:
+        async with draining(None, clients=clients, surge=True, delete_emptydir_data=True) as run:
 
             def settled():
                 assert not run.task.done(), run.task.result()

@@ -9,6 +9,7 @@ from lbsync.core.model import EXCLUDE_LABEL
 from lbsync.core.problem import Problem
 from lbsync.drain.selection import Selection
 from lbsync_fakes import scenarios
+from lbsync_fakes.workloads import Workloads
 from tests.drain.drains import (
     WEB,
     alive,
@@ -83,6 +84,18 @@ async def test_an_emptied_node_stays_until_its_service_is_served_outside():
         await run.end()
 
     assert is_drained(world)
+
+
+@on_virtual_time
+async def test_pods_on_nodes_that_someone_has_excluded_are_moved_though_none_serves():
+    world = two_node_pools()
+    for name in OLD:
+        world.label(name, EXCLUDE_LABEL, "true")
+    deploy(world, WEB, ["b0", "b1"], members=["g0", "g1", "g2"])
+    async with Workloads(world), draining(world) as run:
+        await run.end()
+
+    assert len(evictions(world)) == 2
 
 
 @on_virtual_time

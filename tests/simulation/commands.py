@@ -21,6 +21,7 @@ from lbsync.sync.controller import Controller
 from tests.simulation.loop import now
 from tests.simulation.obstacles import DRAIN_BOUND, in_the_way
 from tests.simulation.setup import NODE_POOLS
+from tests.simulation.truth import EXCLUDE_LABEL
 
 _TIMEOUT = 90
 
@@ -86,6 +87,14 @@ def guard(stage, node_pool=None):
         return finding.verdict.value
 
     return f"{_start(stage, 'guard', job)} asks about node pool {node_pool}"
+
+
+def exclude_by_hand(stage):
+    world, node_pool = stage.world, stage.rng.choice(NODE_POOLS)
+    for name in world.nodes(node_pool):
+        world.label(name, EXCLUDE_LABEL, "true")
+    stage.journal.tell("person", f"node pool {node_pool} gets the exclude label")
+    stage.later(60, lambda: stage.journal.tell("person", guard(stage, node_pool)))
 
 
 def _scope(stage):

@@ -199,7 +199,7 @@ def guard_blind_to_backend_services():
     yield _around(check, "examine", lambda original, *args, **_: original(*args, with_backends=False))
 
 
-@_mutant("the guard", pods=False, hiding=(), events=("exclusion",))
+@_mutant("the guard", excluded_by_hand=True, hiding=())
 def guard_blind_to_endpoints():
     yield mock.patch.object(clearance, "stranded_services", return_value=())
 

@@ -102,6 +102,8 @@ def repertoire(seed):
 async def _storm(stage):
     rng, journal = stage.rng, stage.journal
     menus = repertoire(journal.seed) | {"person": commands.EVENTS + commands.DRAINS * stage.setup.pods}
+    if stage.setup.excluded_by_hand:
+        commands.exclude_by_hand(stage)
     await asyncio.sleep(rng.choice((0, 2, 2, 2)))
     for _ in range(rng.randint(8, 24)):
         await asyncio.sleep(rng.choice(_GAPS) * rng.uniform(0.5, 1.5))

@@ -59,6 +59,8 @@ class Setup:
     """Whether someone has made a target pool of some of the nodes."""
     spot: bool
     """Whether nodes are replaced for minutes on end, in place of faults."""
+    excluded_by_hand: bool
+    """Whether someone labels a whole node pool at the start, moves no pod, and then asks the guard."""
 
     @classmethod
     def draw(cls, seed):
@@ -89,6 +91,7 @@ class Setup:
             spot=rng.random() < 0.03,
             services=rng.randint(1, 3),
             hand_made=rng.random() < 0.2,
+            excluded_by_hand=rng.random() < 0.03,
         )
         if not drawn.spot:
             return drawn

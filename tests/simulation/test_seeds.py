@@ -12,6 +12,7 @@ ONCE_FAILED = {
     "short_lived_vms_spoil_every_batch": 1447,
     "only_an_endpoint_on_an_excluded_node_is_asked_about": 1808,
     "a_leaked_backend_service_is_taken_for_its_namesakes": 2160,
+    "a_drain_spares_endpoints_that_get_no_traffic": 61,
 }
 
 
