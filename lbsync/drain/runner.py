@@ -3,9 +3,11 @@
 import asyncio
 import contextlib
 from collections.abc import Awaitable, Callable, Collection
+from dataclasses import replace
 
 from lbsync.core.finding import Finding, Severity
 from lbsync.core.model import Node
+from lbsync.core.parts import Part
 from lbsync.drain.act import Actor
 from lbsync.drain.observe.memory import Memory
 from lbsync.drain.observe.observer import DrainObserver
@@ -103,6 +105,7 @@ class Runner:
         await self.observer.read_everything()
         if not await self._round():
             return False
+        self.observer.raise_outage(Part.CLUSTER)
         self.clearance().raise_if_incomplete()
         return True
 
@@ -122,7 +125,11 @@ class Runner:
             failures = await self.actor.act(state, decision)
         finally:
             self.observer.note_action(state, decision)
-        self._wait([*decision.waits, *failures])
+        waits = decision.waits
+        if (refused := self.memory.refused()) != state.refused:
+            # The others were waiting for the replacements of Pods that have not moved.
+            waits = decide(replace(state, refused=refused), self.options).waits
+        self._wait([*waits, *failures])
         self._announce_waits()
         self._had_work |= not first.is_done
         return await self.select() == names and first.is_done

@@ -192,14 +192,14 @@ async def test_lbsync_foretells_what_stays_and_keeps_every_workload_up_that_it_c
 
     async with connected(apiserver.kubeconfig("limited")) as limited, fewest_ready(cluster) as fewest:
         clients = Clients(limited, Api(FakeComputeTransport(compute, "lbsync"), Budget()))
-        async with draining(None, clients=clients, surge=True) as run:
+        async with draining(None, clients=clients, surge=True, delete_emptydir_data=True) as run:
 
             def settled():
                 assert not run.task.done(), run.task.result()
                 left = {
                     pod["metadata"]["labels"]["app"] for n in ("b0", "b1") for pod in cluster.pods(node=n)
                 }
-                waits = {(each.cause.code, name) for each in run.job.waiting for name in apps(each.subjects)}
+                waits = {(each.code, name) for each in run.job.waiting for name in apps(each.names)}
                 return left == staying and expected <= waits
 
             try:
@@ -208,7 +208,7 @@ async def test_lbsync_foretells_what_stays_and_keeps_every_workload_up_that_it_c
                 pytest.fail(f"{run.said()}\n{cluster.describe_pods()}", pytrace=False)
             said, job = run.said(), run.job
 
-    foretold = {(each.code, name) for each in job.preview.warnings for name in apps(each.subjects)}
+    foretold = {(each.code, name) for each in job.preview.warnings for name in apps(each.names)}
     also = {("single_replica", "recreated"), ("no_pre_stop", "single")}
     assert foretold == {(case.foretold, name) for name, case in CASES.items() if case.foretold} | also
     assert fewest == {name: case.lbsync for name, case in CASES.items()}

@@ -146,7 +146,7 @@ async def test_a_pod_that_could_come_back_to_a_cordoned_node_is_named_and_not_ev
         waits = await run.waits_after(120)
         assert (len(evictions(world)), set(waits)) == (0, {"tolerates_cordon"})
         assert waits["tolerates_cordon"] < pods
-        assert {n.code: set(n.subjects) for n in run.job.preview.warnings} == {
+        assert {n.code: set(n.names) for n in run.job.preview.warnings} == {
             "not_evictable": waits["tolerates_cordon"]
         }
 
@@ -259,7 +259,7 @@ async def test_with_every_node_cordoned_the_only_ready_endpoint_is_waited_for_an
         world.cordon(name)
     async with alive(world) as witness, draining(world, Selection(nodes=("b0",))) as run:
         assert await run.waits_after(600) == {"nowhere_to_run": {f"shop/{pod}"}}
-        assert "uncordon" in run.job.waiting[0].cause.remedy
+        assert "uncordon" in run.job.waiting[0].remedy
 
     assert (evictions(world), labelled(world), world.compute.writes, witness.lost) == ([], set(), [], set())
 

@@ -71,7 +71,7 @@ async def test_with_only_its_own_rbac_rules_it_waits_for_a_budget_evicts_labels_
         async with draining(None, clients=clients) as run:
 
             async def waits_for(code):
-                await eventually(lambda: run.task.done() or code in (w.cause.code for w in run.job.waiting))
+                await eventually(lambda: run.task.done() or code in (w.code for w in run.job.waiting))
                 assert not run.task.done(), run.task.result()
 
             await waits_for("eviction_refused")

@@ -341,7 +341,7 @@ async def test_surge_moves_a_single_replica_with_no_outage_and_only_once(restart
     deploy(world, WEB, ["b0"], members=OLD)
     world.add_workload(API, ["b1"])
     preview = (await check(world, surge=True)).preview
-    assert (preview.surges, preview.evictions, preview.warnings) == ((API, WEB), (), ())
+    assert ([it.key for it in preview.surges], preview.evictions, preview.warnings) == ([API, WEB], (), ())
 
     async with alive(world, start_delay=20) as witness, asyncio.timeout(600):
         ready = fewest_ready(world, API)

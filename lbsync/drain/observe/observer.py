@@ -73,13 +73,14 @@ class DrainObserver:
         """For the verification: the next state rests on no earlier read."""
         # One whole list of operations will do: in a busy project some operation is always running.
         await self._cache.read(Part.TO_SYNC if self._saw_operations else Part.TO_SYNC | Part.OPERATIONS)
-        self._raise_outage(Part.OPERATIONS)
+        self.raise_outage(Part.OPERATIONS)
         self._saw_operations = True
         await self._backends.load(self._memory.history)
-        self._raise_outage(Part.BACKEND_SERVICES)
+        self.raise_outage(Part.BACKEND_SERVICES)
         self.pods.forget()
 
-    def _raise_outage(self, part: Part) -> None:
+    def raise_outage(self, part: Part) -> None:
+        """Raises the error behind a gap in this part, if waiting may cure it."""
         for gap in self._cache.snapshot().gaps_in(part):
             if isinstance(gap.problem, OUTAGES):
                 raise gap.problem

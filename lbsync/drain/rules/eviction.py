@@ -50,6 +50,7 @@ class _ServiceAllowance:
         self._accepts_outage = options.may_evict_last(service.service)
         self._ready = {endpoint: None for endpoint in service.endpoints if _still_ready(service, endpoint)}
         self._serving = service.serving & self._ready.keys()
+        self._cut_off = {e for e in self._ready if service.service.local and _is_out(e.node, service, state)}
         self.arriving = [e for e in self._ready if e not in service.arrived and e.node in state.remaining]
         self.unsure: list[Endpoint] = []
         arrived = set(map(service.pod_of, service.arrived))
@@ -74,6 +75,8 @@ class _ServiceAllowance:
         if endpoint not in self._ready or any(other != endpoint for other in self._serving):
             return None
         if len(self._ready) > 1:
+            if endpoint in self._cut_off:
+                return None
             if not self.unsure:
                 self.unsure = [other for other in self._ready if other != endpoint]
             elif len(self.unsure) < len(self._ready):
@@ -280,6 +283,14 @@ def _movable_others(state: DrainState, waits: list[Wait]) -> Iterator[Pod]:
             waits.append(Wait(Cause.OTHER_PODS, pod.key))
         else:
             yield pod
+
+
+def _is_out(node: str | None, service: ServiceState, state: DrainState) -> bool:
+    """Whether the node is not eligible and has left the Service's load balancer, so gets no traffic."""
+    desired, found = state.snapshot.desired, state.snapshot.serving.get(service.service.key)
+    if (vm := desired.vm_of.get(node or "")) is None or vm in desired.wanted:
+        return False
+    return not (found and found.is_target_pool and vm in found.members)
 
 
 def _still_ready(service: ServiceState, endpoint: Endpoint) -> bool:
