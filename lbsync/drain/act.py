@@ -32,7 +32,7 @@ _RETRY = 5.0
 _WATCH_LAG = 2.0
 
 
-class Actor:
+class DrainExecutor:
     """Makes one drain's changes to the cluster."""
 
     def __init__(self, cache: Cache, memory: Memory, driver: marks.Driver, may_write: MayWrite) -> None:

@@ -64,7 +64,7 @@ class Drain:
         # Only a denial ends it: the timeout is the user's to choose, and an outage may be shorter.
         writing = ReconcileOptions(
             max_failures=sys.maxsize,
-            may_write=lambda: not self.runner.actor.labelling,
+            may_write=lambda: not self.runner.executor.labelling,
             left_to_another=self._leaves_alone,
         )
         self.cache = cache
@@ -149,7 +149,7 @@ class Drain:
         inherited = {node.uid for node in self.runner.nodes if marks.draining(node)}
         if clock.now() > self._read_at + _RESYNC:  # The user has thought it over.
             await cache.read(Part.TO_SYNC | Part.OPERATIONS)
-        self.runner.actor.by = await reviews.user_name(cache.clients.kube.once(5)) or "a person"
+        self.runner.executor.by = await reviews.user_name(cache.clients.kube.once(5)) or "a person"
         await self._daemon.read_lease()
         if self.preview.has_work:  # Other drains must know that this one is running again before it evicts.
             await self._renew(node.name for node in self.runner.nodes if node.uid in inherited)

@@ -8,7 +8,7 @@ from dataclasses import replace
 from lbsync.core.finding import Finding, Severity
 from lbsync.core.model import Node
 from lbsync.core.parts import Part
-from lbsync.drain.act import Actor
+from lbsync.drain.act import DrainExecutor
 from lbsync.drain.observe.memory import Memory
 from lbsync.drain.observe.observer import DrainObserver
 from lbsync.drain.rules.decide import Decision, decide
@@ -44,7 +44,7 @@ class Runner:
         self.options = options
         self.memory = Memory()
         self.observer = DrainObserver(controller, options, self.memory)
-        self.actor = Actor(controller.cache, self.memory, driver, may_write)
+        self.executor = DrainExecutor(controller.cache, self.memory, driver, may_write)
         self.nodes: list[Node] = []
         self.decision = Decision()
         """That of the last round."""
@@ -64,13 +64,15 @@ class Runner:
 
     async def run(self, on_progress: Callable[[], None], *, verify: bool) -> None:
         """It waits out an outage, and raises any other Problem. The controller must be running."""
-        async with tasks.background(self.actor.events.run()):
+        async with tasks.background(self.executor.events.run()):
             await self._repeat(on_progress, verify=verify)
             if verify and self._had_work and not self.clearance().blocked:
-                self.actor.announce(self.nodes, "Drained", "No load balancer lists it, so it can be deleted.")
+                self.executor.announce(
+                    self.nodes, "Drained", "No load balancer lists it, so it can be deleted."
+                )
             with contextlib.suppress(TimeoutError):
                 async with asyncio.timeout(_LAST_EVENTS):
-                    await self.actor.events.flush()
+                    await self.executor.events.flush()
 
     def clearance(self) -> Clearance:
         snapshot, options = self._cache.snapshot(), self.options
@@ -96,8 +98,7 @@ class Runner:
                 # A cordon opens the way for the next step. Never twice in a row: the patch may not stick.
                 if not (hurried := bool(self.decision.cordon) and not (hurried or failure)):
                     await asyncio.sleep(_PAUSE)
-                    asking = self.observer.health.is_due(self.decision.arriving, self.decision.unsure)
-                    await changes.next(0 if asking else _POLL - _PAUSE)
+                    await changes.next(_POLL - _PAUSE)
 
     async def _verify(self, last_failure: str) -> bool:
         """Reads everything afresh. False when that shows more to do."""
@@ -115,14 +116,18 @@ class Runner:
             return False
         names = await self.select()
         state = await self.observer.observe(names, self.decision)
-        decision = first = decide(state, self.options)
+        first = decide(state, self.options)
+        if await self.observer.health.ask(first.arriving, first.unsure):
+            state = self.observer.state(names)
+            first = decide(state, self.options)
+        decision = first
         if first.moves or first.exclude:  # Neither can be undone, so each needs two decisions to agree.
             state = await self.observer.recheck(names, first)
             decision = decide(state, self.options).agreed(first)
         self.decision = decision
         self.memory.note_decision(decision)
         try:
-            failures = await self.actor.act(state, decision)
+            failures = await self.executor.act(state, decision)
         finally:
             self.observer.note_action(state, decision)
         waits = decision.waits
@@ -139,7 +144,7 @@ class Runner:
         if new := [each for each in self.needing_attention if each.code not in self._announced]:
             self._announced.update(each.code for each in new)
             nodes = (node for node in self.nodes if not marks.excluded_by_drain(node))
-            self.actor.announce(nodes, "DrainWaiting", f"{new[0].message} {new[0].remedy}", warning=True)
+            self.executor.announce(nodes, "DrainWaiting", f"{new[0].message} {new[0].remedy}", warning=True)
 
     def _all_wait(self, cause: Cause, detail: str) -> None:
         self._wait([Wait(cause, node.name, detail) for node in self.nodes])

@@ -79,18 +79,14 @@ class EndpointHealth:
         )
         return serving, serving
 
-    def is_due(self, every: _ByService, one: _ByService) -> bool:
-        return bool(self._to_ask(every, one))
-
-    async def ask(self, every: _ByService, one: _ByService) -> None:
-        """By Service, asks about `every` endpoint that is due, or about `one`."""
-        self._share.spend(len(due := self._to_ask(every, one)))
-        await tasks.gather(*map(self._probe, due))
-
-    def _to_ask(self, every: _ByService, one: _ByService) -> list[_HealthRecord]:
+    async def ask(self, every: _ByService, one: _ByService) -> bool:
+        """By Service, asks about `every` endpoint that is due, or about `one`. False if none is due."""
         due = [record for key in every for record in self._due(key, every[key])]
         due += [record for key in one for record in self._due(key, one[key])[:1]]
-        return sorted(dict.fromkeys(due), key=lambda record: record.ask_at)[: self._share.left]
+        due = sorted(dict.fromkeys(due), key=lambda record: record.ask_at)[: self._share.left]
+        self._share.spend(len(due))
+        await tasks.gather(*map(self._probe, due))
+        return bool(due)
 
     async def failing(self, endpoints: Mapping[str, Sequence[Endpoint]]) -> list[str]:
         """Asks about one ready endpoint of each Service. Only a clear no counts. Nothing is remembered."""

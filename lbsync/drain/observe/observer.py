@@ -49,9 +49,8 @@ class DrainObserver:
                 for_removal=Cause.BACKEND_REMOVAL in causes,
                 for_room=Cause.BACKEND_ROOM in causes,
             )
-        await self.health.ask(last.arriving, last.unsure)
         await self._read_pods(names, awaited={wait.subject for wait in last.waits})
-        return self._state(names)
+        return self.state(names)
 
     async def recheck(self, names: Collection[str], planned: Decision) -> DrainState:
         """Reads afresh all that these moves and labels rest on. A watch may lag, or have hung."""
@@ -60,7 +59,7 @@ class DrainObserver:
         self.constraints.outdate(pod.namespace for pod in planned.surge)
         self.pods.outdate(planned.moves)
         await self._read_pods(names)
-        return self._state(names)
+        return self.state(names)
 
     def note_action(self, state: DrainState, decision: Decision) -> None:
         """Makes the next state show what these actions have changed, or may have."""
@@ -101,7 +100,7 @@ class DrainObserver:
         services = filter(self._options.covers, snapshot.services.values())
         return [ServiceState(it, one_for_each_pod(snapshot.endpoints.get(it.key, ()))) for it in services]
 
-    def _state(self, names: Collection[str]) -> DrainState:
+    def state(self, names: Collection[str]) -> DrainState:
         """From the newest snapshot. Nothing is awaited here, so nothing changes under it."""
         snapshot, memory, wall_time = self._cache.snapshot(), self._memory, self._cache.clients.wall_time()
         leaving = {name: snapshot.nodes[name] for name in names if name in snapshot.nodes}
