@@ -1,4 +1,4 @@
-"""`--fence-after`: a node that stays dead gets our exclude label, so both controllers agree that it goes."""
+"""`--fence-after`: labels a node that stays dead as excluded, so lbsync and Google both remove it."""
 
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
@@ -25,12 +25,15 @@ _SUSPENDED_TAINT = "buffer.gke.io/standby-capacity-node-suspended"
 
 
 def _suspended(node: Node) -> bool:
-    """GKE has stopped this standby node's VM on purpose, and will resume it."""
+    """Whether GKE has stopped this standby node's VM on purpose, and will resume it."""
     return any(taint.key == _SUSPENDED_TAINT for taint in node.taints)
 
 
 def most_look_dead(nodes: Collection[Node], dead: Collection[str], version: Version) -> bool:
-    """The brake. It counts the nodes that would carry traffic but for a fence, fenced ones included."""
+    """Whether over half of the nodes look dead, in which case none is fenced.
+
+    Only nodes that would carry traffic count, including those that are already fenced.
+    """
     carriers = [
         node.name
         for node in nodes
@@ -42,7 +45,7 @@ def most_look_dead(nodes: Collection[Node], dead: Collection[str], version: Vers
 
 @dataclass(frozen=True, slots=True)
 class _Death:
-    """Since when one Node has looked dead."""
+    """The time from which one Node has looked dead."""
 
     uid: str
     since: float
@@ -63,7 +66,8 @@ class _Fences:
     def look(self, snapshot: Snapshot) -> NodePatches:
         nodes = [node for node in snapshot.nodes.values() if node.vm]
         fenced = {node.name: node for node in nodes if marks.Reason.FENCE in marks.reasons(node)}
-        # The node became Ready while it was still labelled, so ingress-gce needs another reason to look.
+        # The node became Ready while it was still excluded, so flip its cordon to make ingress-gce sync
+        # again.
         unfence = (
             marks.with_flip(self._unfence)
             if any(s.on_backend_service for s in snapshot.balanced.values())
@@ -135,6 +139,9 @@ class _Fences:
 
 
 async def keep_fences(controller: Controller, after: float | None, *, may_write: MayWrite) -> NoReturn:
-    """With `after` None nothing is fenced, and a fence from an earlier run is still lifted on recovery."""
+    """Fences nodes that have been dead for `after` seconds, and lifts fences on recovery.
+
+    With `after` None, it only lifts the fences of an earlier run.
+    """
     cache = controller.cache
     await reconcile_nodes(cache, _Fences(cache, after).look, may_write)

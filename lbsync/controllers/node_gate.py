@@ -26,7 +26,7 @@ _PAUSE = 0.2
 _VM_READ = 0.4
 # About three operations. A few target pools that make no progress for this long are taken for stuck.
 _STUCK = 30.0
-# An older Node that we did not see join may have had its gate already, and lost it.
+# Seconds. An older Node that we did not see join may already have been gated and released.
 _JUST_JOINED = 45.0
 # A Node that has been without its taint for this long, as during a pause, may have gone into service.
 _LATE = 3.0
@@ -35,7 +35,7 @@ _RETRY = Backoff(2.0, 4.0)
 
 
 class GateListener(Protocol):
-    """Is told of each change, once the Node shows it."""
+    """Receives each change of a gate, once the Node shows it."""
 
     def gated(self, node: Node) -> None: ...
 
@@ -44,7 +44,7 @@ class GateListener(Protocol):
 
 @dataclass(slots=True)
 class _NewNode:
-    """What is remembered of a Node that has a gate, or may yet get one."""
+    """The gate's state for a Node that is gated, or may yet be."""
 
     seen_at: float
     deadline: float
@@ -76,7 +76,7 @@ class NodeGate:
         self._synced: list[TargetPool] = []
         self._known: set[str] | None = None
         self._stuck: dict[str, Members] = {}
-        """The target pools that no gate waits for, each with the members that it had then."""
+        """Stuck target pools, which no gate waits for, with their members at the time they got stuck."""
 
     async def run(self, may_write: MayWrite) -> NoReturn:
         pause = _PAUSE if self._timeout else 1.0
@@ -116,7 +116,11 @@ class NodeGate:
         self._stuck = {n: had for n, had in self._stuck.items() if n in pools and pools[n].members == had}
 
     def _is_new(self, node: Node, snapshot: Snapshot, age: float, *, joined: bool) -> bool:
-        """`joined` is whether it has appeared since the last look. After a broken watch it is old even so."""
+        """Whether the Node is new enough to gate.
+
+        `joined` is whether it appeared since the last pass. After a broken watch, such a Node may still be
+        old.
+        """
         if age >= _JUST_JOINED:
             return joined and not self._in_service(node, snapshot)
         return joined or not self._in_service(node, snapshot)
@@ -127,7 +131,7 @@ class NodeGate:
         return hosts or 2 * len(lacking_from(node, self._synced)) <= len(self._synced)
 
     def _outcome(self, node: Node, new: _NewNode, snapshot: Snapshot) -> GateOutcome | None:
-        """None while it must wait."""
+        """Why the Node's gate can be lifted, or None while it must wait."""
         if self._timeout is None or not will_join(node, snapshot.desired, snapshot.version):
             return GateOutcome.CLEARED
         lacking = {*lacking_from(node, self._synced), *self._being_removed_from(node)}
@@ -143,12 +147,12 @@ class NodeGate:
         return GateOutcome.WAIVED if few and self._stuck.keys() >= lacking else None
 
     def _being_removed_from(self, node: Node) -> list[str]:
-        """A recreated VM has its predecessor's name, whose removal may be under way."""
+        """The target pools now removing this VM. A recreated VM has its predecessor's name."""
         writes = controller.in_flight if (controller := self._controller()) else ()
         return [it.target_pool for it in writes if it.step.verb is Verb.REMOVE and node.vm in it.step.members]
 
     def _had_its_turn(self, name: str) -> bool:
-        """False for a target pool that only waits for the budget, or for a pause to end."""
+        """Whether the target pool could have been written: False if it only waits for budget or a pause."""
         if (controller := self._controller()) is None or (status := controller.status(name)) is None:
             return False
         writes = self._cache.clients.gce.budget.writes
@@ -166,7 +170,7 @@ class NodeGate:
         if node.gated and not new.gated:
             self._listener.gated(node)
         elif new.gated and not node.gated:
-            # Where someone else has lifted it, theirs is the last word.
+            # If someone else has lifted the gate, do not gate the Node again.
             new.outcome = new.outcome or GateOutcome.CLEARED
             self._listener.gate_lifted(node, new.outcome)
         new.gated = node.gated

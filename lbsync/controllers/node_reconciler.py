@@ -1,4 +1,4 @@
-"""The loop behind the daemon's standing marks: look at the cache, patch the Nodes that need it, wait."""
+"""The loop that the Node controllers share: take a snapshot, patch the Nodes that need it, wait."""
 
 import asyncio
 from collections.abc import Callable
@@ -19,7 +19,7 @@ from lbsync.util.wording import summarize_names
 
 log = structlog.get_logger()
 
-# Each look walks every Node, so a busy cluster gets one a second and no more.
+# Each pass visits every Node, so a busy cluster gets at most one a second.
 _PAUSE = 1.0
 _RETRY = Backoff(2.0, 120.0)
 
@@ -31,22 +31,22 @@ class NodePatch:
     node: Node
     edit: Edit
     what: str
-    """For the log and the audit log."""
+    """A description of the change, for the log and the audit log."""
 
 
 @dataclass(frozen=True, slots=True)
 class NodePatches:
-    """All that a controller wants changed."""
+    """The patches that a controller wants, and when to ask it again."""
 
     now: list[NodePatch] = field(default_factory=list)
     """Most urgent first."""
     again_in: float | None = None
-    """Seconds after which there may be more, though nothing has changed."""
+    """Seconds after which to ask again, even if nothing has changed."""
 
 
 @dataclass(frozen=True, slots=True)
 class _Attempt:
-    """The last try to patch a Node that still reads as it did then."""
+    """The last attempt to patch a Node that has not changed since."""
 
     node: Node
     number: int
@@ -62,7 +62,7 @@ async def reconcile_nodes(
     retry: Backoff = _RETRY,
 ) -> NoReturn:
     """Makes the patches that `look` asks for, and asks it again after each change."""
-    # A Node that still reads as it did when we tried has refused the patch, or its watch lags.
+    # If a Node is unchanged since our attempt, either the patch failed or the watch lags.
     tried: dict[str, _Attempt] = {}
     with cache.subscribe() as changes:
         while True:

@@ -26,7 +26,10 @@ _RETRY = Backoff(2 * _PAUSE, 60.0, jitter=0.2)
 
 
 async def keep_draining(controller: Controller, *, may_write: MayWrite) -> NoReturn:
-    """It never pauses the controller, which has dead nodes to remove. Debouncing gathers each batch."""
+    """Runs the drains that the webhook requests.
+
+    The controller is never paused, as it may have dead nodes to remove. Its debouncing batches the writes.
+    """
     with controller.cache.subscribe() as changes:
         while True:
             while not _any_requested(controller):

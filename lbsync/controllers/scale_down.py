@@ -14,7 +14,10 @@ from lbsync.sync.controller import Controller
 
 
 async def keep_holds(controller: Controller, enabled: bool, *, may_write: MayWrite) -> NoReturn:
-    """When not enabled it only clears the holds of an earlier run, which would delay every scale-down."""
+    """Keeps the annotation that makes the autoscaler delay deleting a node.
+
+    When not enabled, it only clears those of an earlier run, which would delay every scale-down.
+    """
     await reconcile_nodes(controller.cache, partial(_holds, controller) if enabled else _leftovers, may_write)
 
 

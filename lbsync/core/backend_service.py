@@ -23,7 +23,7 @@ class BackendGroup(NamedTuple):
 
     @property
     def follows_nodes(self) -> bool:
-        """Whether Google's controllers keep its members, and so take out a node that is excluded."""
+        """Whether Google's controllers manage its members, and so remove an excluded node."""
         return self.name.startswith("k8s2-" if self.is_neg else "k8s-ig--")
 
 
@@ -33,11 +33,11 @@ class GroupMembers:
 
     vms: Members = NO_MEMBERS
     draining: Members = NO_MEMBERS
-    """Those of `vms` that Compute says have been removed, and keep only their old connections."""
+    """The VMs that Compute reports as draining: removed, but still serving their open connections."""
     managed: bool = False
-    """It is a managed instance group, which a VM leaves only by being deleted."""
+    """Whether this is a managed instance group, which a VM leaves only by being deleted."""
     error: Problem | None = None
-    """Why it could not be read."""
+    """Why the group could not be read."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -53,16 +53,16 @@ class BackendService:
 
 
 def cluster_hash(kube_system_uid: str) -> str:
-    """What ingress-gce puts in its resources' names to tell this cluster from others."""
+    """The hash that ingress-gce puts in resource names to tell this cluster from others."""
     return "".join(_BASE_36[byte % 36] for byte in hashlib.sha256(kube_system_uid.encode()).digest()[:8])
 
 
 def cluster_hash_in(name: str) -> str | None:
-    """None for a backend service that ingress-gce did not name."""
+    """The cluster hash in a backend service's name, or None if ingress-gce did not name it."""
     match = _INGRESS_GCE_NAME.fullmatch(name)
     return match[1] if match else None
 
 
 def has_shared_name(name: str) -> bool:
-    """Whether Google's controller named it for several internal Services to share."""
+    """Whether this is the name of a backend service that several internal Services share."""
     return _SHARED_LEGACY_NAME.fullmatch(name) is not None

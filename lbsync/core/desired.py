@@ -9,9 +9,9 @@ from lbsync.core.membership import Action, Verdict, verdict
 from lbsync.core.model import NO_MEMBERS, Members, Node, Version, VmRef, VmState
 from lbsync.core.names import host_name
 
-# Where two Nodes name one VM, the one that argues least for removal speaks for it.
+# When two Nodes name the same VM, the action that comes first here wins.
 _CAUTION = (Action.IN, Action.UNCHANGED, Action.DEPARTING, Action.OUT)
-# No newer list of Nodes could change these.
+# These verdicts depend only on the VM, so a newer list of Nodes could not change them.
 _ON_THE_VM = (Verdict.VM_GONE, Verdict.VM_HIDDEN)
 
 
@@ -25,15 +25,15 @@ class Diff:
     excluded: Members
     departing: Members
     undecided: Members
-    """Members, and Nodes outside, whose verdict waits on a read."""
+    """VMs with an unknown verdict that are members or have a Node."""
     existing: int
     living: int
     unread: Members
-    """Members that may or may not be living."""
+    """Members whose VM state is unknown."""
 
 
 def _pair(nodes: Collection[Node], vms: Iterable[VmRef]) -> list[tuple[VmRef, Node | None]]:
-    """Each VM with its Node. A Node without a provider ID still speaks for a member of its name."""
+    """Pairs each VM with its Node. A Node without a provider ID is matched by name."""
     unresolved = {
         name: node
         for node in nodes
@@ -46,7 +46,7 @@ def _pair(nodes: Collection[Node], vms: Iterable[VmRef]) -> list[tuple[VmRef, No
 
 
 class DesiredMembers:
-    """The verdict on every VM, and so the members that each target pool should have. It never changes."""
+    """The verdict on every VM, and so the members that each target pool should have. Immutable."""
 
     def __init__(
         self,
@@ -59,10 +59,11 @@ class DesiredMembers:
         heartbeats: Mapping[str, Heartbeat] | None = None,
         outsiders: Mapping[VmRef, VmState] | None = None,
     ) -> None:
-        """`vms` holds Compute's answer for every VM to be judged. One that it lacks is never removed.
+        """`vms` holds the state of every VM to judge. A VM that is not in it is never removed.
 
-        `current` is whether `nodes` can be trusted for a removal. `unconfirmed` are VMs that another writer
-        has placed against our verdict: it may know better. `heartbeats` go by Node name. `outsiders`, the
+        `current` is whether `nodes` is complete and fresh enough to justify a removal. `unconfirmed` are VMs
+        that another writer added or removed against our verdict, perhaps on newer data. `heartbeats` is keyed
+        by Node name. `outsiders` are the
         members of load balancers that are not ours, get a state and no verdict.
         """
         self.node_of: dict[VmRef, Node] = {}
@@ -92,11 +93,11 @@ class DesiredMembers:
         self.gated = frozenset(vm for vm in self.wanted if self.node_of[vm].gated)
         self.existing = frozenset(vm for vm, state in self._states.items() if state.exists)
         self.living = frozenset(filter(self._is_living, self.existing))
-        """Those that run, and the hidden ones whose Node is Ready."""
+        """The running VMs, and the hidden ones whose Node is Ready."""
         self.unread = frozenset(
             vm for vm, state in self._states.items() if not state.exists and state is not VmState.ABSENT
         )
-        """Those that may or may not be living."""
+        """The VMs that are known neither to exist nor to be deleted."""
 
     def _record(self, vm: VmRef, node: Node | None, state: VmState, found: Verdict) -> None:
         if node is not None:
@@ -125,7 +126,7 @@ class DesiredMembers:
         return groups[0] if len(groups) == 1 else NO_MEMBERS.union(*groups)
 
     def hosts(self, node_names: Iterable[str | None]) -> Members:
-        """The VMs of these Nodes. An endpoint can outlast its Node, so a VM without one goes by its name."""
+        """The VMs of these Nodes. An endpoint can outlast its Node, so a VM with none is found by name."""
         vms = (self.vm_of.get(name) or self._nodeless.get(host_name(name)) for name in node_names if name)
         return frozenset(filter(None, vms))
 
@@ -136,7 +137,7 @@ class DesiredMembers:
         return dict(groups)
 
     def diff(self, members: Members) -> Diff:
-        """Most target pools hold the same members, so they share one answer."""
+        """Compares `members` with the desired ones. Cached, as most target pools have the same members."""
         if (known := self._diffs.get(members)) is None:
             known = self._diffs[members] = self._compare(members)
         return known
@@ -152,7 +153,7 @@ class DesiredMembers:
             node_gone=members & self.having(Verdict.NODE_GONE),
             excluded=members & self.having(Verdict.EXCLUDED),
             departing=members & self.having(Verdict.SCALING_DOWN, Verdict.NODE_DELETING),
-            # A Ready Node vouches for a VM that cannot be read, but not for a whole target pool of them.
+            # An unreadable VM with a Ready Node is assumed to run, unless no member is known to be living.
             undecided=undecided if living else undecided | unread,
             existing=len(members & self.existing),
             living=living,

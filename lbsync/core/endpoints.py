@@ -7,7 +7,10 @@ from lbsync.core.model import Endpoint
 
 
 def one_for_each_pod(endpoints: Iterable[Endpoint]) -> list[Endpoint]:
-    """Each is ready only if its Pod is. A dual-stack Pod is in two slices, and the less ready one counts."""
+    """One endpoint for each Pod, which counts as ready only if the Pod is.
+
+    A dual-stack Pod is in two slices, and the less ready endpoint is kept.
+    """
     found: dict[object, Endpoint] = {}
     true = (replace(each, ready=False) if each.ready and not each.available else each for each in endpoints)
     for endpoint in sorted(true, key=lambda each: (each.ready, each.address)):

@@ -31,11 +31,12 @@ class GateOutcome(enum.StrEnum):
 
 
 def will_join(node: Node, desired: DesiredMembers, version: Version) -> bool:
-    """Whether lbsync can be expected to add it to the target pools, now or once it has started."""
+    """Whether lbsync is expected to add the Node to the target pools, now or once it has started."""
     vm = desired.vm_of.get(node.name)
     if node.departing or excluded(node, version) or is_autopilot(vm or VmRef("", node.name), node):
         return False
-    # A Node gets its provider ID a moment after it registers. One that has it and no VM here is elsewhere.
+    # A Node gets its provider ID shortly after it registers. If it has one but no VM, it is in another
+    # project or region.
     return desired.state(vm) is not VmState.HIDDEN if vm else not node.provider_id
 
 
@@ -45,10 +46,13 @@ def synced_pools(ours: Iterable[tuple[TargetPool, Service]], scope: Scope) -> li
 
 
 def lacking_from(node: Node, pools: Iterable[TargetPool]) -> list[str]:
-    """The names of those that do not list it."""
+    """The names of the target pools that do not list the Node."""
     return [pool.name for pool in pools if node.vm not in pool.members]
 
 
 def seconds_left(node: Node, timeout: float, now: float) -> float:
-    """Counted from the Node's creation, so that every replica agrees. `now` is Unix time."""
+    """Seconds until the Node's gate times out.
+
+    Counted from the Node's creation, so that every replica agrees. `now` is Unix time.
+    """
     return 0.0 if node.created is None else node.created + timeout - now

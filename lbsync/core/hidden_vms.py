@@ -1,7 +1,7 @@
 """Whether a VM that Compute does not show is gone, or only hidden.
 
-Compute does not show Autopilot's VMs, though target pools list them. So its silence alone proves nothing
-about a VM that it has never shown, and never outweighs a sign of life from the cluster.
+Compute does not show Autopilot's VMs, though target pools list them. So "not found" does not prove that a VM
+is deleted if Compute has never shown it, or if its kubelet still renews its Lease.
 """
 
 import enum
@@ -12,7 +12,7 @@ _AUTOPILOT_PREFIX = "gk3-"
 
 
 class Heartbeat(enum.Enum):
-    """What a kubelet has done with its Lease since Compute said that it has no such VM."""
+    """Whether a kubelet has renewed its Lease since Compute reported its VM as not found."""
 
     RENEWED = enum.auto()
     STOPPED = enum.auto()
@@ -25,14 +25,17 @@ def is_autopilot(vm: VmRef, node: Node | None) -> bool:
 
 
 def may_be_alive(node: Node) -> bool:
-    """Whether its heartbeat is worth reading. The Ready condition of a Node without a VM says too little."""
+    """Whether the Node's heartbeat is worth reading.
+
+    For a Node with no known VM it always is, as its Ready condition proves too little.
+    """
     return node.ready or node.vm is None
 
 
 def resolve(vm: VmRef, state: VmState, node: Node | None, heartbeat: Heartbeat, *, current: bool) -> VmState:
-    """Compute's answer, corrected by what the cluster says. It stays NOT_SHOWN while that cannot tell.
+    """The VM's state from Compute, corrected by its Node and heartbeat. NOT_SHOWN if still unclear.
 
-    `current` is whether what we know of the Node, or of its absence, can be trusted for a removal.
+    `current` is whether the list of Nodes is complete and fresh enough to justify a removal.
     """
     if state is VmState.UNREADABLE and node is not None and is_autopilot(vm, node):
         return VmState.HIDDEN  # No answer would have shown it.

@@ -27,11 +27,11 @@ class OrphanUse:
     service: Service | None = None
     """The live Service whose address its forwarding rule has."""
     referrer: str | None = None
-    """What else sends traffic to it, as a clause."""
+    """Another resource that sends traffic to it, described as a clause for messages."""
 
     @property
     def reason(self) -> str | None:
-        """None when there is no sign of use."""
+        """Why the load balancer may be in use, or None if there is no sign of that."""
         if self.service:
             return f"its forwarding rule has the address of Service {self.service.key}"
         return self.referrer
@@ -39,7 +39,7 @@ class OrphanUse:
 
 @dataclass(frozen=True, slots=True)
 class LoadBalancer:
-    """One load balancer: whose it is, and which VMs it lists."""
+    """One load balancer, with its owner and the VMs that it lists."""
 
     kind: LoadBalancerKind
     name: str
@@ -51,20 +51,20 @@ class LoadBalancer:
     error: Problem | None = None
     """Why some of its members could not be read."""
     partial: bool = False
-    """Some of its groups were left unread, because they could not matter."""
+    """Whether some of its groups were skipped because the caller did not need them."""
     internal: bool = False
     groups: tuple[BackendGroup, ...] = ()
-    """Through which it lists its members. A target pool lists them itself."""
+    """The groups that hold its members. Empty for a target pool, which lists VMs directly."""
     draining_timeout: float = 0
     """Seconds for which a member that is removed keeps its open connections."""
     draining: Members = NO_MEMBERS
-    """The members that Compute says are in that state. Only a NEG says so, and only of healthy ones."""
+    """Members in connection draining. Compute reports this only for NEGs, and only for healthy members."""
     in_managed_groups: Members = NO_MEMBERS
-    """The members that only their deletion takes out."""
+    """Members in managed instance groups, which a VM leaves only by being deleted."""
 
     @property
     def is_target_pool(self) -> bool:
-        """The one kind that lbsync can write to. The others are Google's to change."""
+        """Target pools are the only kind that lbsync writes to. Google's controllers manage the others."""
         return self.kind is LoadBalancerKind.TARGET_POOL
 
     @property
@@ -78,7 +78,7 @@ class LoadBalancer:
 
     @property
     def follows_nodes(self) -> bool:
-        """Whether Google's controllers keep its members, and so take out a node that is excluded."""
+        """Whether Google's controllers manage its members, and so remove an excluded node."""
         return all(group.follows_nodes for group in self.groups)
 
     @property
@@ -88,7 +88,7 @@ class LoadBalancer:
 
     @property
     def noun(self) -> str:
-        """What a message calls its kind. An "s" makes the plural."""
+        """The name of its kind in messages. An "s" makes the plural."""
         if self.is_target_pool:
             return "target pool"
         groups = "NEG" if self.kind is LoadBalancerKind.NEG else "instance-group"
@@ -96,7 +96,7 @@ class LoadBalancer:
 
     @property
     def label(self) -> str:
-        """What a message calls it."""
+        """Its name in messages: the Service's key if it has an owner."""
         return self.service.key if self.service else self.name
 
     @property
@@ -110,7 +110,7 @@ class LoadBalancer:
         return self.use.reason if self.ownership is Ownership.ORPHAN else None
 
     def blocks(self, ignored: Container[str]) -> bool:
-        """Whether its members must not be deleted. Our own cannot be ignored: they carry our traffic."""
+        """Whether it forbids deleting its members' VMs. `ignored` never applies to our own."""
         if self.ours:
             return True
         return self.name not in ignored and (self.ownership is Ownership.FOREIGN or bool(self.in_use))
@@ -122,12 +122,12 @@ class Reference:
 
     load_balancer: LoadBalancer
     members: Members
-    """Those of the VMs that it lists."""
+    """The VMs, among those asked about, that the load balancer lists."""
     blocks: bool
 
     @property
     def exclusive(self) -> bool:
-        """Whether it lists nothing else, and would lose all its traffic."""
+        """Whether the load balancer lists only these VMs, and so would lose all its traffic."""
         return not self.load_balancer.partial and len(self.members) == len(self.load_balancer.members)
 
 

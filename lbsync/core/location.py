@@ -10,7 +10,10 @@ from lbsync.util.wording import clip, summarize_names
 
 
 def locate(nodes: Collection[Node], *, project: str | None = None, region: str | None = None) -> Location:
-    """The Nodes' provider IDs decide. Options may choose among them, and never contradict them all."""
+    """The cluster's project and region, from the Nodes' provider IDs.
+
+    `project` and `region` choose among several, and must match at least one Node.
+    """
     placed = {(node.project, region_of(node.vm.zone)) for node in nodes if node.vm and node.project}
     if not placed:
         return _without_nodes(nodes, project, region)
@@ -22,7 +25,7 @@ def locate(nodes: Collection[Node], *, project: str | None = None, region: str |
 
 
 def confine(nodes: Collection[Node], location: Location) -> list[Node]:
-    """A Node from another project or region has no VM that the target pools here could list."""
+    """The Nodes, with `vm` cleared on those outside `location`: no target pool here can list them."""
     zones = {node.vm.zone for node in nodes if node.vm}
     here = {zone for zone in zones if region_of(zone) == location.region}
     numbered = location.project.isdigit()

@@ -15,9 +15,9 @@ class Action(enum.StrEnum):
     IN = "in"
     OUT = "out"
     DEPARTING = "departing"
-    """Never added; out once it hosts no endpoint of the Service."""
+    """Never added, and removed once it hosts no endpoint of the Service."""
     UNCHANGED = "leave"
-    """As found: neither added nor removed."""
+    """Neither added nor removed."""
 
 
 class Verdict(enum.Enum):
@@ -52,7 +52,10 @@ def excluded(node: Node, version: Version) -> bool:
 
 
 def verdict(node: Node | None, vm: VmState, version: Version, *, current: bool = True) -> Verdict:
-    """`current` is whether what we know of the Node, or of its absence, can be trusted for a removal."""
+    """Whether a VM belongs in a target pool, and why.
+
+    `current` is whether the list of Nodes is complete and fresh enough to justify a removal.
+    """
     if vm is VmState.ABSENT:
         return Verdict.VM_GONE
     if vm is VmState.NOT_SHOWN:
@@ -61,7 +64,7 @@ def verdict(node: Node | None, vm: VmState, version: Version, *, current: bool =
         return Verdict.VM_HIDDEN
     found = _by_node(node, vm, version)
     if found.action in (Action.OUT, Action.DEPARTING):
-        # The brake counts existing VMs, so even a removal on the Node's account needs the VM read.
+        # The brake counts existing VMs, so the VM must be read even when the Node is the reason for removal.
         if not vm.exists:
             return Verdict.VM_UNKNOWN
         if not current:
@@ -82,7 +85,7 @@ def _by_node(node: Node | None, vm: VmState, version: Version) -> Verdict:
         return Verdict.NODE_DELETING
     if vm is VmState.STOPPED:
         return Verdict.VM_STOPPED
-    # A Ready kubelet vouches for a VM that Compute cannot show us, and a wrong add breaks nothing.
+    # An unreadable VM with a Ready Node is assumed to run. Adding one by mistake does no harm.
     if vm is VmState.UNKNOWN or (vm is VmState.UNREADABLE and not node.ready):
         return Verdict.VM_UNKNOWN
     if not node.ready and version < _NOT_READY_STAYS:

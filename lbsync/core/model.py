@@ -15,7 +15,7 @@ IGNORE_ANNOTATION = "lbsync.io/ignore"
 HEALTH_INTERVAL = 8.0
 """Seconds between two health checks. Google's controller resets any shorter interval."""
 HEALTH_DELAY = 3 * HEALTH_INTERVAL
-"""For how long a node gets traffic after its last endpoint has gone."""
+"""Seconds for which a node still gets traffic after its last endpoint has gone."""
 
 
 class Version(NamedTuple):
@@ -36,7 +36,7 @@ class Location(NamedTuple):
 
 
 class VmRef(NamedTuple):
-    """A VM's identity. Its URL is not one: the host, the API version and the project's spelling vary."""
+    """A VM's zone and name. URLs cannot be compared: their host, API version and project spelling vary."""
 
     zone: str
     name: str
@@ -50,19 +50,19 @@ NO_MEMBERS: Members = frozenset()
 
 
 class VmState(enum.StrEnum):
-    """What is known of a VM."""
+    """A VM's state, as far as lbsync knows it."""
 
     RUNNING = "running"
     STOPPED = "stopped"
-    """It exists, in any status but RUNNING."""
+    """The VM exists, in any status but RUNNING."""
     ABSENT = "absent"
-    """It has been deleted."""
+    """The VM has been deleted."""
     NOT_SHOWN = "not-shown"
-    """Compute does not show it, and never has to this process. It is either absent or hidden."""
+    """Compute has never shown the VM to this process. It is either absent or hidden."""
     HIDDEN = "hidden"
-    """It exists though Compute does not show it, as on Autopilot."""
+    """The VM exists though Compute does not show it, as on Autopilot."""
     UNKNOWN = "unknown"
-    """Not read since the last reason to doubt it."""
+    """Not read yet, or not since an event that may have changed it."""
     UNREADABLE = "unreadable"
     """The last attempt to read it failed."""
 
@@ -77,7 +77,7 @@ class VmState(enum.StrEnum):
 
 
 class Taint(NamedTuple):
-    """One of a Node's taints, whole, since a patch must send all of them back."""
+    """A Node's taint. All fields are kept, because a patch must send every taint back."""
 
     key: str
     effect: str = ""
@@ -104,9 +104,9 @@ class Node:
     created: float | None = None
     """Unix time."""
     autopilot: bool = False
-    """It is labelled as managed by Autopilot."""
+    """Whether the Node is labelled as managed by Autopilot."""
     scaling_down: bool = False
-    """The autoscaler has tainted it for deletion."""
+    """Whether the autoscaler has tainted the Node for deletion."""
     deleting: bool = False
     marks: Mapping[str, str] = field(default_factory=dict, hash=False)
     """The annotations that lbsync owns."""
@@ -138,13 +138,16 @@ class Service:
     """`spec.loadBalancerIP`."""
     health_check_port: int | None = None
     other_balancer: str | None = None
-    """Why its spec asks for something other than a target pool. Only the target pool's absence proves it."""
+    """The reason, if its spec asks for a load balancer other than a target pool.
+
+    This is only a hint: a target pool that exists overrides it.
+    """
     on_backend_service: bool = False
-    """That something is one of GKE's passthrough load balancers on a backend service."""
+    """Whether its spec asks for one of GKE's passthrough load balancers on a backend service."""
     backend_service: str | None = None
-    """The name that ingress-gce has recorded, once it has built the whole load balancer."""
+    """The backend service's name, which ingress-gce records once the load balancer is complete."""
     selector: str = ""
-    """Of its Pods, as a label selector. Kept only where its endpoints are."""
+    """The label selector of its Pods. Set only for Services whose endpoints lbsync keeps."""
 
     @property
     def namespace(self) -> str:
@@ -160,7 +163,7 @@ class Service:
 
     @property
     def expects_target_pool(self) -> bool:
-        """Whether its address says that Google's controller has built one, and it should still be there."""
+        """Whether it should have a target pool now. Its address shows that Google's controller built one."""
         return self.balanced and bool(self.address) and not (self.other_balancer or self.deleting)
 
     @property
@@ -181,11 +184,14 @@ class Endpoint:
     """The name of its Pod, in the Service's namespace."""
     pod_uid: str | None = None
     serving: bool = True
-    """Its Pod passes its readiness probe. `ready` can be true without that, and is false while it ends."""
+    """Whether its Pod passes the readiness probe.
+
+    `ready` can be true without that, and is false while the Pod terminates.
+    """
 
     @property
     def available(self) -> bool:
-        """It is ready, and so is its Pod. With `publishNotReadyAddresses` every endpoint is called ready."""
+        """Whether both it and its Pod are ready. With `publishNotReadyAddresses`, `ready` is always true."""
         return self.ready and self.serving and not self.terminating
 
 

@@ -22,7 +22,7 @@ def parse_member(url: str) -> VmRef | None:
 
 
 def host_name(name: str) -> str:
-    """A Node may be named by its VM's DNS name. A VM's name never holds a dot."""
+    """The VM name within a Node's name, which may be a DNS name. A VM's name never holds a dot."""
     return name.partition(".")[0]
 
 

@@ -1,4 +1,4 @@
-"""Whether a load balancer of no Service is this cluster's orphan, and whether it may still carry traffic."""
+"""Whether a load balancer with no Service is this cluster's orphan, and whether it may still be in use."""
 
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping
@@ -12,14 +12,14 @@ from lbsync.util.wording import summarize_names
 
 
 def has_googles_name(load_balancer: LoadBalancer) -> bool:
-    """Whether one of Google's controllers would give that name to its kind."""
+    """Whether its name has the form that Google's controllers give to this kind of load balancer."""
     name = load_balancer.name
     of_backend_service = has_shared_name(name) or cluster_hash_in(name) is not None
     return has_stock_name(name) or (of_backend_service and not load_balancer.is_target_pool)
 
 
 def why_not_orphan(load_balancer: LoadBalancer, owners: Owners) -> str | None:
-    """None for an orphan."""
+    """Why the load balancer does not count as this cluster's orphan, or None if it does."""
     if service := owners.deriving(load_balancer.name):
         return f"its name comes from the UID of Service {service.key}"
     if services := owners.annotated.get(load_balancer.name):
@@ -73,7 +73,10 @@ class Unowned:
 
 
 def why_not_own(rule: ForwardingRule, pool: TargetPool | None) -> str | None:
-    """None for a rule that Google's controllers made with this target pool, or with a backend service."""
+    """Why the rule is not this load balancer's own, or None if Google's controllers made it as such.
+
+    `pool` is None for a backend service.
+    """
     googles = rule.name == pool.name if pool else has_stock_name(rule.name) or rule.name.startswith("k8s2-")
     if not googles:
         return "was made by someone else, and sends traffic to it"
@@ -83,7 +86,10 @@ def why_not_own(rule: ForwardingRule, pool: TargetPool | None) -> str | None:
 
 
 def maybe_restored(pools: Mapping[str, TargetPool], balanced: Mapping[str, Service]) -> list[Service]:
-    """The Services that a target pool of no Service is described as. Only its rule says if it serves them."""
+    """The Services that an unowned target pool's description names, as after a restore from backup.
+
+    Only its forwarding rule can show whether it still serves them.
+    """
     named = {
         pool.described_as for name, pool in pools.items() if name not in balanced and has_stock_name(name)
     }

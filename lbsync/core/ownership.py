@@ -1,4 +1,4 @@
-"""Whose a target pool is, and whether lbsync may write to it."""
+"""Who owns a target pool, and whether lbsync may write to it."""
 
 import enum
 import re
@@ -13,7 +13,7 @@ _STOCK_NAME = re.compile(r"a[0-9a-f]{31}")
 
 
 class Ownership(enum.StrEnum):
-    """Whose a load balancer is."""
+    """Who owns a load balancer."""
 
     OURS = "ours"
     READ_ONLY = "read-only"
@@ -29,7 +29,7 @@ class Scope:
     """Which of our target pools a run is asked to sync."""
 
     cluster_policy: bool = True
-    """Also those of `externalTrafficPolicy: Cluster` Services."""
+    """Whether to include the target pools of `externalTrafficPolicy: Cluster` Services."""
     namespace: str | None = None
     services: frozenset[str] | None = None
 
@@ -67,7 +67,7 @@ def ownership_by(service: Service) -> Ownership:
 
 
 def why_not_synced(service: Service, pool: TargetPool | None, scope: Scope) -> str | None:
-    """None when lbsync may write to `pool` for `service`."""
+    """Why lbsync may not write to `pool` for `service`, or None if it may."""
     if not service.balanced:
         return f"the Service is of type {service.type}"
     if pool is None:
@@ -83,15 +83,15 @@ def why_not_synced(service: Service, pool: TargetPool | None, scope: Scope) -> s
 
 @dataclass(frozen=True)
 class Owners:
-    """What the cluster can show about whose a load balancer is."""
+    """The cluster's Services and Nodes, indexed for finding the owner of a load balancer."""
 
     services: Mapping[str, Service]
-    """Of every type, by key."""
+    """Services of every type, by key."""
     balanced: Mapping[str, Service]
     """LoadBalancer Services, by the name that their target pool has or would have."""
     desired: DesiredMembers
     complete: bool = True
-    """False while some Service may be missing here. It could own any seeming orphan."""
+    """False while the list of Services may lack one, which could own an apparent orphan."""
 
     @cached_property
     def _of_any_type(self) -> dict[str, Service]:
@@ -99,7 +99,7 @@ class Owners:
 
     @cached_property
     def annotated(self) -> Mapping[str, list[Service]]:
-        """By the name of the backend service that ingress-gce has recorded on them."""
+        """The Services, by the backend service that ingress-gce has named in their annotation."""
         found: dict[str, list[Service]] = {}
         for service in self.balanced.values():
             if service.backend_service:

@@ -1,4 +1,4 @@
-"""The things that lbsync reads, and the record of one that could not be read whole."""
+"""The kinds of data that lbsync reads, and the record of a read that was incomplete."""
 
 import enum
 from collections.abc import Collection
@@ -9,32 +9,32 @@ from lbsync.util.wording import count, summarize_names
 
 
 class Part(enum.Flag):
-    """What `Cache.read` can be asked for."""
+    """A kind of data that `Cache.read` can fetch."""
 
     NODES = enum.auto()
     SERVICES = enum.auto()
     ENDPOINTS = enum.auto()
     VERSION = enum.auto()
-    """Of Kubernetes. A cache knows it from the start, so this only looks for an upgrade."""
+    """The Kubernetes version. A cache reads it when it opens, so this only detects an upgrade."""
     TARGET_POOLS = enum.auto()
     VMS = enum.auto()
     HEARTBEATS = enum.auto()
-    """They tell a hidden VM from a deleted one, which can take 22 s. In most clusters none is needed."""
+    """Kubelet Leases, to tell a hidden VM from a deleted one. That can take 22 s, but is rarely needed."""
     OPERATIONS = enum.auto()
-    """Those that others have left running on the target pools."""
+    """Unfinished Compute operations on the target pools."""
     RULES = enum.auto()
-    """The forwarding rules. They are listed only if a load balancer or a Service lacks the other."""
+    """Forwarding rules. Listed only if a load balancer has no Service, or a Service no load balancer."""
     BACKEND_SERVICES = enum.auto()
     GROUPS = enum.auto()
     """The members of backend services. A NEG whose size is 0 takes no call."""
     DRAINING = enum.auto()
-    """With GROUPS, those NEGs too: a size may leave out the members that only keep old connections."""
+    """With GROUPS, also read NEGs of size 0: the size may omit members in connection draining."""
 
     CLUSTER = NODES | SERVICES | ENDPOINTS
     TO_SYNC = CLUSTER | TARGET_POOLS | VMS | RULES
-    """All that a plan for a target pool rests on."""
+    """Everything needed to plan the changes to a target pool."""
     TO_RESYNC = VERSION | TARGET_POOLS | VMS | RULES
-    """That of it which no watch reports."""
+    """The data for a plan that no watch keeps current."""
     TO_REPORT = TO_SYNC | HEARTBEATS | BACKEND_SERVICES | GROUPS
 
 
@@ -43,18 +43,18 @@ NOTHING = Part(0)
 
 @dataclass(frozen=True, slots=True)
 class Gap:
-    """Something that a snapshot lacks. Whatever it could have said counts as unknown."""
+    """Data that a snapshot lacks because it could not be read or parsed. Treat it as unknown, not absent."""
 
     part: Part
     problem: Problem
     names: tuple[str, ...] = ()
     """The zones, groups or objects that it concerns. Empty for the whole part."""
     malformed: bool = False
-    """Those objects cannot be parsed. No real API server or Compute sends such a one."""
+    """Whether the named objects could not be parsed. No real API server or Compute sends such objects."""
 
 
 def malformed_gaps(part: Part, noun: str, names: Collection[str]) -> list[Gap]:
-    """The gap that these objects leave, if any. One whose name cannot be read is given as ""."""
+    """One gap for these malformed objects, or none. An object whose name is unreadable is given as ""."""
     if not names:
         return []
     named = tuple(sorted(filter(None, names)))

@@ -8,16 +8,16 @@ from lbsync.core.model import Endpoint, Members, Service
 
 
 class Reachability(enum.StrEnum):
-    """The one state of a LoadBalancer Service, worst first."""
+    """The state of a LoadBalancer Service, worst first."""
 
     DOWN = "down"
     """Its load balancer has no living member, or is gone."""
     UNREACHABLE = "unreachable"
-    """It is `Local` and has ready endpoints, but none on a living member."""
+    """The Service is `Local` and has ready endpoints, but none on a living member."""
     UNKNOWN = "unknown"
-    """The reads cannot tell. It is never shown as well, nor as down."""
+    """Too little could be read to tell. This is never reported as healthy, nor as down."""
     IDLE = "idle"
-    """It has no ready endpoint. That is the workload's affair, and no fault of the load balancer."""
+    """The Service has no ready endpoint, which is not the load balancer's fault."""
     REACHABLE = "reachable"
 
     @property
@@ -34,9 +34,9 @@ def reachability(
     complete: bool = True,
     follows_endpoints: bool = False,
 ) -> Reachability:
-    """`endpoints` is None when they are not known, and `complete` false when `members` may be short.
+    """A Service's state. `endpoints` is None if unknown, and `complete` false if `members` may lack some.
 
-    A load balancer that `follows_endpoints` holds only their nodes, so with none it is rightly empty.
+    A load balancer that `follows_endpoints` lists only nodes with endpoints, so it is empty without any.
     """
     diff = desired.diff(members)
     if follows_endpoints and not any(endpoint.ready for endpoint in endpoints or ()):

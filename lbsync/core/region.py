@@ -1,4 +1,4 @@
-"""What Compute has shown of a region, as load balancers of one shape, each with its owner."""
+"""Turns a region's Compute resources into `LoadBalancer` records, each with its owner."""
 
 from collections import defaultdict
 from collections.abc import Container, Iterator, Mapping, Sequence
@@ -14,19 +14,19 @@ from lbsync.core.ownership import Owners, ownership_by
 
 @dataclass(frozen=True, kw_only=True)
 class Region:
-    """Compute's resources as they were read. A new kind of load balancer begins in `load_balancers`."""
+    """A region's Compute resources, as read. Add a new kind of load balancer in `load_balancers`."""
 
     target_pools: Mapping[str, TargetPool] = field(default_factory=dict)
     rules: Sequence[ForwardingRule] | None = None
     """None when they were not needed, or could not be read."""
     backend_services: Sequence[BackendService] = ()
     groups: Mapping[BackendGroup, GroupMembers] = field(default_factory=dict)
-    """Those that have been read."""
+    """The members of the groups that have been read."""
     cluster_hashes: frozenset[str] = frozenset()
-    """What ingress-gce's names for this cluster hold. Empty when that is not known."""
+    """The hashes that identify this cluster in ingress-gce's names. Empty when they are not known."""
 
     def load_balancers(self, owners: Owners) -> Iterator[LoadBalancer]:
-        """One for each Service that a resource serves, and one for a resource that has none."""
+        """Yields a record for each Service that a resource serves, or one record if it serves none."""
         unowned = Unowned(owners, self.rules, self.target_pools)
         for found, services in (*self._on_target_pools(owners), *self._on_backend_services(owners)):
             if not services:
@@ -48,7 +48,7 @@ class Region:
         )
 
     def has_unclaimed_backend_service(self, owners: Owners) -> bool:
-        """Whether one of Google's controllers made one that no Service is yet known to own."""
+        """Whether a backend service made by Google's controllers has no proven owner yet."""
         claims = _Claims(self, owners)
         return any(has_googles_name(self._read(it)) for it in claims.relevant if not claims.proven(it))
 
@@ -99,21 +99,22 @@ class _Claims:
         for rule in region.rules or ():
             self._rules[rule.backend_service].append(rule)
         self.relevant = [each for each in region.backend_services if not self._is_another_clusters(each)]
-        """All but those that ingress-gce made for another cluster, which never hold a node of this one."""
+        """The backend services, except those that ingress-gce made for another cluster."""
 
     def proven(self, backend: BackendService) -> list[Service]:
-        """By the Service's annotation, or by its UID in the name of the backend service or its rule."""
+        """The owners shown by their annotation, or by their UID in the name of `backend` or its rule."""
         balanced = self._owners.balanced
         if owner := balanced.get(backend.name):
             return [owner]
-        # An annotation can be copied with a manifest, so it gives way to a description that names another.
+        # An annotation can be copied with a manifest, so it is ignored if the description names another
+        # Service.
         naming = self._owners.annotated.get(backend.name, ())
         annotated = [it for it in naming if backend.described_as in (None, it.key)]
         by_rule = [balanced[rule.name] for rule in self._rules[backend.name] if rule.name in balanced]
         return list({it.key: it for it in (*annotated, *by_rule)}.values())
 
     def described(self, backend: BackendService, members: Members) -> list[Service]:
-        """ingress-gce annotates a Service last of all. Until then the description and the members tell."""
+        """The owner shown by the description and members, until ingress-gce annotates it as its last step."""
         service, made_for = self._unannotated(backend), cluster_hash_in(backend.name)
         if service and service.address and not service.on_backend_service:
             return []  # Something else serves it, so this one was left by an earlier Service of that name.

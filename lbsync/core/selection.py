@@ -12,7 +12,7 @@ _LIST_THEM = "See `kubectl get services --all-namespaces`."
 
 
 def find_service(services: Mapping[str, Service], name: str, namespace: str | None = None) -> Service:
-    """A name without a namespace will do where only one Service has it."""
+    """Finds a Service by `NAMESPACE/NAME`, or by its name alone if that is unique."""
     key = f"{namespace}/{name}" if namespace and "/" not in name else name
     matches = [service for service in services.values() if key in (service.key, service.name)]
     if len(matches) > 1:
@@ -33,7 +33,10 @@ def narrow(
     namespace: str | None,
     variable: str = "",
 ) -> Scope:
-    """The scope, cut down to a namespace and to named Services. `variable` gave the namespace."""
+    """Limits the scope to a namespace and to named Services.
+
+    `variable` names the environment variable that set the namespace, if one did.
+    """
     known = {service.namespace for service in services.values()}
     if namespace and namespace not in known:
         source = f", which {variable} names" if variable else ""

@@ -1,4 +1,4 @@
-"""Which replica writes. No two clocks are compared: each replica times the Lease by its own."""
+"""Leader election on a Lease. Each replica times the Lease by its own clock, so clock skew is harmless."""
 
 import asyncio
 import contextlib
@@ -34,7 +34,7 @@ class Term:
         self._ended = asyncio.Event()
 
     def may_write(self) -> bool:
-        """Asks the clock and no task, so it is right even in the first instant after a freeze."""
+        """Whether the term still runs. Reads the clock, so it is right even just after a process freeze."""
         return clock.now() < self._until
 
     def extend(self, until: float) -> None:
@@ -66,7 +66,7 @@ class Election:
     ) -> None:
         """`features` are published on the Lease while this replica leads."""
         self.joined = asyncio.Event()
-        """The Lease has been read or made, once."""
+        """Set once the Lease has first been read or created."""
         self._kube = kube.once(_CALL_DEADLINE)
         self._wall_time = wall_time
         self._namespace = namespace
@@ -91,12 +91,12 @@ class Election:
         return self._pause_mark is not None
 
     async def until_leading(self, leading: bool = True) -> None:
-        """Returns when this replica leads, paused or not; with False, when it no longer does."""
+        """Waits until this replica leads, paused or not. With False, waits until it does not."""
         while self.leading != leading:
             await tasks.wait_event(self._changed, self._leads_until - clock.now() if self.leading else None)
 
     async def try_to_lead(self) -> bool:
-        """One attempt, for a replica that does not take part yet. It must `resign` afterwards."""
+        """Tries once to take the Lease, without `run`. The caller must `resign` afterwards."""
         await self._round()
         return self.leading
 
@@ -108,7 +108,7 @@ class Election:
         return self._term
 
     async def run(self) -> NoReturn:
-        """Takes part through any outage. Only a refusal at the very start ends it."""
+        """Runs the election, retrying through outages. Only a permanent error before `joined` raises."""
         failing = False
         while True:
             began, asked = clock.now(), 0.0
@@ -128,7 +128,7 @@ class Election:
             await asyncio.sleep(max(asked, due - clock.now()))
 
     async def resign(self) -> None:
-        """Frees the Lease, so that a standby need not wait for it to pass. Call it once writing has ended."""
+        """Releases the Lease, so that a standby need not wait for its expiry. Call it after writing ends."""
         self._step_down()
         if not self._asked:
             return

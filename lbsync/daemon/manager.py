@@ -1,4 +1,4 @@
-"""One replica. Every replica follows the cluster and Compute; one, for a term at a time, writes."""
+"""One replica of the daemon. All replicas watch the cluster and Compute; only the leader writes."""
 
 import asyncio
 from collections.abc import Iterator
@@ -70,7 +70,7 @@ class ManagerOptions:
 
     @property
     def features(self) -> list[str]:
-        """What `doctor` and a drain can learn from the Lease."""
+        """The enabled features, which the leader publishes on the Lease for `doctor` and drains."""
         offered = {lease.GATES: self.gate_new_nodes, lease.EVERY_POLICY: self.scope.cluster_policy}
         return [name for name, on in offered.items() if on]
 
@@ -83,9 +83,9 @@ class Manager:
     ) -> None:
         self.ready = False
         self.cache: Cache | None = None
-        """Once it has started."""
+        """None until the first read has succeeded."""
         self.controller: Controller | None = None
-        """Only while it writes."""
+        """None unless this replica is writing."""
         self.election = Election(
             clients.kube,
             clients.wall_time,
@@ -108,7 +108,7 @@ class Manager:
         self.registry.register(OnScrape(self._metrics))
 
     async def run(self) -> NoReturn:
-        """Until it is cancelled, or any of its tasks fails. Either way it stops writing, then resigns."""
+        """Runs until cancelled or until a task fails. Either way it stops writing, then resigns."""
         try:
             limit = self._options.start_within
             deadline = None if limit is None else clock.now() + limit
@@ -131,7 +131,10 @@ class Manager:
             await self.election.resign()
 
     async def _start(self, deadline: float | None) -> Cache:
-        """Waits out an outage. What only a person can cure ends the process, where it will be noticed."""
+        """Makes the first read, retrying through outages.
+
+        A permanent error ends the process, so that someone notices it.
+        """
         why, pauses = "", iter(_RETRY)
         try:
             async with asyncio.timeout_at(deadline):
@@ -209,7 +212,10 @@ class Manager:
         await tasks.forever(self.election.run(), self._serve_terms(cache), self._keep_gates(cache))
 
     async def _keep_gates(self, cache: Cache) -> NoReturn:
-        """Apart from the terms, since gates are also lifted during a pause and while Compute is away."""
+        """Runs the node gate while this replica leads.
+
+        This is separate from `_serve_terms`, as gates are also lifted during a pause or a Compute outage.
+        """
         scope, timeout = self._options.scope, self._options.gates_last
         while True:
             await self.election.until_leading()
@@ -253,7 +259,7 @@ class Manager:
             await keep_draining(controller, may_write=term.may_write)
 
     async def _catch_up(self, cache: Cache) -> None:
-        """The last writer's changes, finished or not, are in no watch."""
+        """Rereads everything before writing. No watch reports the previous leader's writes to Compute."""
         for pause in _RETRY:
             try:
                 await cache.read(Part.TO_SYNC | Part.OPERATIONS, optional=~Part.TARGET_POOLS)

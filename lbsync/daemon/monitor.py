@@ -1,4 +1,4 @@
-"""What every replica follows, whether or not it may write: the age of drift, and each Service's state."""
+"""Tracks the age of drift and each Service's state. Runs on every replica, leader or not."""
 
 import asyncio
 from collections.abc import Callable, Iterable
@@ -16,7 +16,7 @@ StateListener = Callable[[Snapshot, StateChange], None]
 
 
 class Monitor:
-    """Takes a snapshot after each change, at most once a second, and keeps what only time can tell."""
+    """Takes a snapshot after each change, at most once a second, and times drift and outages."""
 
     def __init__(
         self, scope: Scope, *, on_state: StateListener, on_snapshot: Callable[[Snapshot], None]
@@ -31,7 +31,7 @@ class Monitor:
 
     @property
     def oldest_drift(self) -> float:
-        """Seconds."""
+        """Seconds since the longest-lasting drift began."""
         now = clock.now()
         return now - min(self._drifted_since.values(), default=now)
 

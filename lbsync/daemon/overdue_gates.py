@@ -16,7 +16,7 @@ from lbsync.telemetry import audit
 from lbsync.util import clock
 
 _LOOK_EVERY = 15.0
-# A leader that was killed has left its name on the Lease, which passes only while one process watches it.
+# A killed leader's Lease can be taken only after one process has seen it unchanged for DURATION.
 _TRY_FOR, _TRY_EVERY = DURATION + 3.0, 1.0
 _DEADLINE = 60.0
 
@@ -45,7 +45,7 @@ class OverdueGates:
             await self.lift()
 
     async def lift(self) -> None:
-        """What fails is left to the next try, or to the next process."""
+        """Lifts the overdue gates. Failures are ignored, and left to the next try or the next process."""
         if not self._cluster.nodes.listed:
             return
         with contextlib.suppress(errors.KubeError, TimeoutError):

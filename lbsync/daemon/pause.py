@@ -1,4 +1,4 @@
-"""Telling when a pause has taken hold."""
+"""Waiting for a pause to take effect."""
 
 import asyncio
 import contextlib
@@ -13,7 +13,7 @@ _LOOK_EVERY = 0.25
 
 
 async def until_halted(kube: Kube, marked: LeaseState) -> None:
-    """Returns once no replica can begin a change. `marked` is the Lease as it was just seen, with the mark.
+    """Waits until no replica can begin a change. `marked` is the Lease, just read, with its pause mark.
 
     A leader cannot renew without seeing the mark, and one that does not renew soon stops by itself.
     """

@@ -23,7 +23,8 @@ T = TypeVar("T")
 
 ATTEMPTS = 6
 MAX_PAGE = 500
-# A `wait` is answered up to two minutes after it arrives, which is when Compute counts it.
+# Seconds after which a `wait` is assumed to have reached Compute. Compute counts the call on arrival, but
+# answers up to two minutes later.
 _ARRIVAL = 5.0
 # Seconds for which one attempt waits for an outage to end. Bounded, so that a long one is still reported.
 _WRITE_PATIENCE, _READ_PATIENCE = 5.0, 1.0
@@ -38,7 +39,7 @@ class _PageJson(Shape, frozen=True):
 
 
 def path(project: str, *parts: str) -> str:
-    """Each part stays one segment, whatever it holds."""
+    """The URL path of a project's resource. Each part is escaped so that it stays one segment."""
     segments = (quote(part, safe="") for part in (project, *parts))
     return "/compute/v1/projects/" + "/".join(
         s.replace(".", "%2E") if s in (".", "..") else s for s in segments
@@ -46,7 +47,10 @@ def path(project: str, *parts: str) -> str:
 
 
 def retrying(*, when_throttled: bool = True) -> tenacity.AsyncRetrying:
-    """Outages get a few attempts. Throttling gets any number, or none: the budget holds those back."""
+    """The retry policy: a few attempts after outages, and any number when throttled.
+
+    The budget paces the throttled ones. `when_throttled=False` turns those retries off.
+    """
     throttled = (errors.ComputeThrottled,) if when_throttled else ()
     outages = 0
 
@@ -104,8 +108,8 @@ class Api:
     ) -> T:
         """A GET, or with `post` a POST that changes nothing. `method` is Compute's name for the call.
 
-        An attempt that has no answer after `deadline` seconds is the last. When an `optional` read is
-        refused for its rate it fails at once, and holds up no other.
+        An attempt that has no answer after `deadline` seconds is not retried. A rate-limited `optional` read
+        fails at once, and does not pause the other reads.
         """
         verb, body = ("GET", None) if post is None else ("POST", msgspec.json.encode(post))
         # Resource Manager puts its verb after a colon. One in a project's ID is quoted.
@@ -115,7 +119,7 @@ class Api:
         ended = functools.partial(outage.note, url_path)
 
         async def attempt() -> T:
-            # Other work waits for a read that has a deadline, so it is better failed than held.
+            # Other work waits for a read that has a deadline, so it fails at once during an outage.
             await outage.admit(url_path, _READ_PATIENCE if deadline is None else 0)
             token = await reads.take(waiter, is_wait=is_wait)
             arrived = asyncio.get_running_loop().call_later(_ARRIVAL, token.spend)
@@ -150,9 +154,9 @@ class Api:
         deadline: float | None = None,
         optional: bool = False,
     ) -> AsyncGenerator[list[msgspec.Raw], None]:
-        """The entries of a list, a page at a time, each with just `fields`. They are found `under` that key.
+        """Yields a list's entries a page at a time, with only `fields`. `under` is the key that holds them.
 
-        Only the token says that more follows: a page may be short, or empty.
+        A page may be short or empty even though more follow: only `nextPageToken` tells.
         """
         query = {"maxResults": str(size), "fields": f"nextPageToken,{under}({fields})", **(params or {})}
         seen: set[str] = set()
@@ -178,7 +182,7 @@ class Api:
             query["pageToken"] = page.next_page_token
 
     async def send(self, mutation: Mutation, token: Token) -> bytes:
-        """One attempt. The caller takes the token, so that it can plan once its turn has come.
+        """Sends a write once. The caller takes the token first, so that it can plan just before sending.
 
         The token is left unspent when an outage keeps the attempt from being made.
         """

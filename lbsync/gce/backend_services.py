@@ -30,18 +30,14 @@ class BackendServiceList:
 
     items: list[BackendService] = field(default_factory=list)
     malformed: list[str] = field(default_factory=list)
-    """The names of those that are left out because they cannot be parsed."""
+    """The names of the backend services that were left out because they cannot be parsed."""
 
 
 class _BackendJson(Shape, frozen=True):
-    """One group of a backend service."""
-
     group: str = ""
 
 
 class _DrainingJson(Shape, frozen=True):
-    """For how long a removed member keeps its connections."""
-
     draining_timeout_sec: int = 0
 
 
@@ -62,8 +58,6 @@ class _IngressGceDescription(msgspec.Struct):
 
 
 class _NegSizeJson(Shape, frozen=True):
-    """A NEG's number of endpoints."""
-
     name: str
     size: int | None = None
 
@@ -77,7 +71,7 @@ class _BackendVmJson(Shape, frozen=True):
 
     @property
     def states(self) -> tuple[str, str]:
-        """One for each address family. A load balancer may have either, or both."""
+        """The IPv4 and IPv6 health states. A load balancer may have either, or both."""
         return self.health_state, self.ipv6_health_state
 
 
@@ -95,7 +89,7 @@ class _GroupHealthJson(Shape, frozen=True):
 
 
 async def list_backend_services(compute: Compute, waiter: Waiter) -> BackendServiceList:
-    """Those of Ingresses, Gateways and proxies are left out."""
+    """Lists the passthrough backend services, leaving out those of Ingresses, Gateways and proxies."""
     found, url = BackendServiceList(), compute.regional_path("backendServices")
     async for page in compute.api.pages("regionBackendServices.list", url, waiter, fields=_FIELDS):
         for raw in page:
@@ -208,7 +202,7 @@ async def healthy_members(
 
 
 def _vms(group: BackendGroup, entries: list[_BackendVmJson]) -> Members:
-    """A NEG may give a VM's bare name in place of its URL."""
+    """The VMs that these entries name. A NEG may give a VM's bare name in place of its URL."""
     vms = set()
     for entry in entries:
         vm = parse_member(entry.instance) or parse_member(f"zones/{group.zone}/instances/{entry.instance}")

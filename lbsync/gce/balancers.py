@@ -1,4 +1,4 @@
-"""The parts of a load balancer around its target pool: reading them, and deleting one."""
+"""Reading a load balancer's health checks and firewalls, and deleting its resources."""
 
 import uuid
 from dataclasses import dataclass
@@ -19,7 +19,8 @@ from lbsync.util.decoding import Shape
 
 Kind = Literal["forwardingRules", "targetPools", "httpHealthChecks", "firewalls"]
 
-# Compute keeps each operation's request ID. With this first group, its log tells which deletions were ours.
+# The prefix of our deletions' request IDs. Compute's log of operations keeps it, and so shows which were
+# ours.
 _OUR_REQUESTS = "1b5c0de1"
 _TRIES = 10
 
@@ -56,7 +57,7 @@ class _PastOperation(records.OperationBody):
 
 @dataclass(frozen=True, slots=True)
 class Inventory:
-    """What `orphans` reads on top of a snapshot."""
+    """The resources that `lbsync orphans` reads in addition to a snapshot."""
 
     checks: dict[str, Entry]
     firewalls: dict[str, Entry]
@@ -68,7 +69,7 @@ S = TypeVar("S", bound=msgspec.Struct)
 
 
 async def _all(compute: Compute, method: str, url: str, shape: type[S], where: str = "") -> list[S]:
-    """An entry that cannot be read fails the list: it could be the one that shares a part."""
+    """Lists all entries. A malformed one fails the list, as it could show that a resource is shared."""
     fields = ",".join(field.encode_name for field in msgspec.structs.fields(shape))
     params = {"filter": where} if where else None
     pages = compute.api.pages(method, url, Waiter(Priority.BACKGROUND), fields=fields, params=params)
@@ -97,7 +98,7 @@ async def health_check_ports(compute: Compute) -> dict[str, int]:
 
 
 async def delete(compute: Compute, kind: Kind, name: str) -> None:
-    """Returns once the resource is gone, whoever deleted it."""
+    """Deletes the resource and waits until it is gone. One that is already gone counts as deleted."""
     # Busy is most often the same deletion, left running by a run that was cut short.
     await tenacity.AsyncRetrying(
         retry=tenacity.retry_if_exception_type((errors.Busy, errors.OperationFailed, errors.ComputeNotFound)),

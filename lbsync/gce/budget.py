@@ -21,21 +21,22 @@ WINDOW = 60.0
 DEFAULT_PER_MINUTE = 750
 # About half of the 500 concurrent operations that a project may have.
 DEFAULT_MAX_IN_FLIGHT = 256
-# 256 calls a second: one wave starts at once, yet not as a single packet storm.
+# 256 calls a second: a batch of writes starts promptly, but not in a single burst.
 _BURST, _BURST_SECONDS = 64, 0.25
 # Our clock and Compute's disagree a little on when the minute turns.
 _CLOCK_MARGIN = 1.0
-# Seconds by which a call for a `Cluster` Service must be older than one of its priority to go before it.
+# At equal priority, a `Cluster` Service's call goes before a `Local` one's only if it is this many seconds
+# older.
 _LOCAL_HEAD_START = 30.0
 
 
 class Waiter:
-    """A job's standing with the budget. Its priority may change while it waits."""
+    """A job that asks the budget for tokens. Its priority may change while it waits."""
 
     def __init__(self, priority: Priority) -> None:
         self.priority = priority
         self.since: float | None = None
-        """When the write that it asks for was first called for, if that was before it asked."""
+        """When the write first became necessary, if that was before the job asked for a token."""
         self.cluster_policy = False
         """Whether it works for a `Cluster` Service, which any living member can serve."""
         self.has_slot = False
@@ -57,13 +58,13 @@ class Token:
         self._give_back: Callable[[], None] | None = give_back
 
     def spend(self) -> None:
-        """Says that the call has reached Compute, if it ever will. Its 60 seconds count from here."""
+        """Marks the call as made. The token returns to the budget 60 seconds from now."""
         if give_back := self._give_back:
             self._give_back = None
             asyncio.get_running_loop().call_later(WINDOW, give_back)
 
     def refund(self) -> None:
-        """No call was made. Does nothing after `spend`."""
+        """Returns an unused token to the budget. Does nothing after `spend`."""
         if give_back := self._give_back:
             self._give_back = None
             give_back()
@@ -90,7 +91,7 @@ class _Candidate(NamedTuple):
 
 
 def _first(candidates: Collection[_Candidate]) -> _Candidate:
-    """The ranks decide which priority has its turn. Within that priority, `Local` Services go first."""
+    """Picks the next call. Rank decides between priorities; within one, `Local` Services go first."""
     best = min(candidates)
     if not best.claim.cluster_policy:
         return best
@@ -100,7 +101,10 @@ def _first(candidates: Collection[_Candidate]) -> _Candidate:
 
 
 class RateLimiter:
-    """One of the two quotas. aiolimiter paces it, but starts full and would allow twice the limit."""
+    """Limits reads or writes over a sliding window of 60 seconds.
+
+    aiolimiter only smooths bursts: it starts full, and so alone would allow twice the limit.
+    """
 
     def __init__(self, ceilings: Ceilings, wall_time: Callable[[], float]) -> None:
         self.limit = ceilings.limit
@@ -123,7 +127,7 @@ class RateLimiter:
         return self._pause is not None
 
     async def take(self, waiter: Waiter, *, is_wait: bool = False) -> Token:
-        """`is_wait` says that the call will wait for an operation."""
+        """Waits for a token. `is_wait` is whether the call will wait for an operation."""
         granted: asyncio.Future[Token] = asyncio.get_running_loop().create_future()
         asked, arrival = clock.now(), clock.tick()
         place: _Place | None = None
@@ -149,7 +153,7 @@ class RateLimiter:
             waiter._requeue = None
 
     def pause(self) -> None:
-        """Until the next clock minute, when Compute refills the quota."""
+        """Grants no token until the next clock minute, when Compute refills the quota."""
         if self._pause is None:
             delay = WINDOW - self._wall_time() % WINDOW + _CLOCK_MARGIN
             self._pause = asyncio.get_running_loop().call_later(delay, self._resume)
@@ -215,7 +219,7 @@ class RateLimiter:
 
 
 class WriteRateLimiter(RateLimiter):
-    """A token comes with one of the slots for unfinished operations. The job keeps that until `release`."""
+    """Also limits unfinished operations. Each token comes with a slot, held until `release`."""
 
     def __init__(self, ceilings: Ceilings, wall_time: Callable[[], float], max_in_flight: int) -> None:
         super().__init__(ceilings, wall_time)
@@ -230,12 +234,12 @@ class WriteRateLimiter(RateLimiter):
             self._wake()
 
     def narrow(self) -> None:
-        """The project has too many operations. Those of ours that were accepted are what fits."""
+        """Lowers the cap to the number of our operations that Compute accepted before it refused one."""
         self.cap = max(1, min(self.cap, self.in_flight - 1))
         self._finished_at_cap = 0
 
     def widen(self) -> None:
-        """An operation has succeeded. Every few of them win one slot back."""
+        """Counts a successful operation. Every few of them raise the cap by one."""
         self._finished_at_cap += 1
         if self.cap < self._max_in_flight and self._finished_at_cap >= min(self.cap, 8):
             self.cap += 1

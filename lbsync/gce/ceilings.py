@@ -1,4 +1,4 @@
-"""How a short budget is shared out: which calls may be made with how much of it left, and in what order."""
+"""Rules for sharing the budget: how much of it each priority may use, and which call goes first."""
 
 import math
 from collections.abc import Mapping
@@ -7,19 +7,19 @@ from typing import NamedTuple, Protocol
 from lbsync.core.plan import Priority
 
 Rank = tuple[float, ...]
-"""Among the calls that have room, the lowest goes first."""
+"""A sort key. Among the calls that the budget allows, the lowest goes first."""
 
 
 class Claim(NamedTuple):
-    """What a call is for. Calls with equal claims are served oldest first."""
+    """The properties that decide a call's turn. Calls with equal claims are served oldest first."""
 
     priority: Priority
     has_slot: bool = False
-    """Its job is already counted among those with an unfinished operation."""
+    """Whether the job already holds a slot for an unfinished operation."""
     is_wait: bool = False
-    """It waits for an operation."""
+    """Whether the call waits for an operation."""
     cluster_policy: bool = False
-    """It is for the target pool of a `Cluster` Service."""
+    """Whether the call is for the target pool of a `Cluster` Service."""
 
 
 Usage = Mapping[Claim, int]
@@ -31,10 +31,10 @@ class Ceilings(Protocol):
 
     limit: int
     overdue_after: float
-    """Seconds of waiting after which a call gets more room."""
+    """Seconds of waiting after which a call may use more of the budget."""
 
     def rank(self, claim: Claim, since: float, usage: Usage, *, overdue: bool) -> Rank | None:
-        """None while there is no room for the oldest call with this claim, which has waited `since` then."""
+        """The rank of a call that has waited from the time `since`, or None if it must keep waiting."""
 
 
 def ordinary_writes(writes_per_minute: int, reads_per_minute: int) -> int:
@@ -48,7 +48,7 @@ def budget_for(ordinary: int) -> int:
 
 
 class WriteCeilings:
-    """The less a write helps clients, the earlier it stops, so that budget is left for those that do."""
+    """Lower priorities may use less of the write budget, so that some is always left for urgent writes."""
 
     overdue_after = 70.0
 
@@ -58,7 +58,7 @@ class WriteCeilings:
         self._affordable = read_limit - read_limit // 6
 
     def ceiling(self, priority: Priority, *, overdue: bool) -> int:
-        """Such a write is made only while the last 60 seconds hold fewer than this."""
+        """A write of this priority is allowed only while the last 60 seconds hold fewer writes than this."""
         limit = self.limit
         if priority is Priority.RESCUE:
             return limit
@@ -87,7 +87,7 @@ class WriteCeilings:
 
 
 class ReadCeilings:
-    """Keeps some reads for urgent work, and lets neither waits nor other reads take the last of them."""
+    """Reserves some reads for urgent work, and keeps waits and other reads from starving each other."""
 
     overdue_after = 30.0
 
@@ -99,7 +99,7 @@ class ReadCeilings:
         if not (claim.priority.urgent or overdue):
             return (2, since) if used < limit - limit // 10 else None
         alike = sum(count for other, count in usage.items() if other.is_wait == claim.is_wait)
-        # Only a few: the guard's largest check is all of one kind, and needs nearly the whole budget.
+        # The reserve is small, as the guard's largest check has no waits and needs nearly the whole budget.
         if used >= limit - (limit // 50 if 2 * alike > limit else 0):
             return None
         return (0 if claim.priority is Priority.RESCUE else 1, since)

@@ -1,4 +1,4 @@
-"""Which GKE cluster a VM belongs to. A kubeconfig's names can be changed, and these labels are GKE's own."""
+"""Finds a VM's GKE cluster from the labels that GKE sets. A kubeconfig's names could have been edited."""
 
 from typing import NamedTuple
 
@@ -12,7 +12,7 @@ from lbsync.gce.compute import Compute
 
 
 class ClusterIdentity(NamedTuple):
-    """What tells a GKE cluster from the others in its project."""
+    """The name and location that identify a GKE cluster within its project."""
 
     name: str
     location: str
@@ -20,13 +20,11 @@ class ClusterIdentity(NamedTuple):
 
 
 class _LabelledVmJson(msgspec.Struct):
-    """A VM, for its labels alone."""
-
     labels: dict[str, str] = {}
 
 
 async def cluster_of(compute: Compute, vm: VmRef) -> ClusterIdentity | None:
-    """None when Compute does not show the VM, or it lacks the labels."""
+    """The VM's cluster, or None if Compute does not show the VM or it lacks the labels."""
     url, waiter = compute.zonal_path(vm.zone, "instances", vm.name), Waiter(Priority.RESCUE)
     try:
         found = await compute.api.read(

@@ -1,4 +1,4 @@
-"""The Compute calls that keeping target pools in sync takes, for one project and region."""
+"""The Compute calls needed to keep target pools in sync, for one project and region."""
 
 import asyncio
 import contextlib
@@ -17,7 +17,7 @@ from lbsync.util import clock
 from lbsync.util.backoff import Backoff
 from lbsync.util.decoding import UNREADABLE
 
-# About 13 MB of URLs: what one page may cost in memory, and in time away from the event loop.
+# About 13 MB of URLs. This bounds a page's memory, and how long parsing it blocks the event loop.
 _MEMBERS_PER_PAGE = 100_000
 # The shortest times between polls, for when `wait` returns at once and unfinished.
 _POLL = Backoff(1.0, 8.0, factor=1.5)
@@ -27,7 +27,7 @@ _ZONE_DEADLINE = 15.0
 _OLDEST_RUNNING = 600.0
 # Ten minutes of the default budget make up to 7,500.
 _MOST_OPERATIONS = 10_000
-# For each page of that list, and for all of it where writes wait for it and can do without.
+# Seconds allowed for each page of operations, and for the whole list when it is optional.
 _OPERATIONS_DEADLINE = 5.0
 
 
@@ -37,12 +37,10 @@ class TargetPoolList:
 
     pools: list[TargetPool] = field(default_factory=list)
     malformed: list[str] = field(default_factory=list)
-    """The names of those that are left out because they cannot be parsed."""
+    """The names of the target pools that were left out because they cannot be parsed."""
 
 
 class _MemberHealthJson(msgspec.Struct, rename="camel"):
-    """One member's health, as Compute sends it."""
-
     health_state: str = ""
 
 
@@ -58,10 +56,10 @@ class OperationList:
 
     running: list[Operation] = field(default_factory=list)
     error: errors.ComputeError | None = None
-    """Why there may be more: the list failed, or was cut short."""
+    """Why `running` may be incomplete: the list failed, or was cut short."""
     pages: int = 0
     too_slow: bool = False
-    """Compute was answering, but the time ran out. Another try would get no further."""
+    """Whether time ran out while Compute was answering, so that a retry would get no further."""
 
 
 class Compute:
@@ -112,7 +110,7 @@ class Compute:
             raise errors.ComputeUnavailable(f"Target pool {name} is malformed.", "Try again.") from error
 
     async def forwarding_rules(self, waiter: Waiter) -> list[ForwardingRule]:
-        """An entry that cannot be read fails the list: it could be the one that points at an orphan."""
+        """Lists the forwarding rules. A malformed one fails the list, as it could point at an orphan."""
         method, url = "forwardingRules.list", self.regional_path("forwardingRules")
         pages = self.api.pages(method, url, waiter, fields=records.FORWARDING_RULE_FIELDS)
         return [
@@ -161,7 +159,7 @@ class Compute:
         return instance.state
 
     async def running_operations(self, waiter: Waiter, *, optional: bool = False) -> OperationList:
-        """An `optional` list ends after a few seconds, with the newest operations.
+        """Lists unfinished operations, newest first. An `optional` list stops after a few seconds.
 
         It sorts rather than filters: filtered lists have a quota of their own, which others can use up.
         """
@@ -209,7 +207,7 @@ class Compute:
         return body.record(regional=isinstance(mutation, MemberChange) or mutation.regional)
 
     async def finished(self, operation: Operation, waiter: Waiter) -> Operation:
-        """The operation once it is DONE, failed or not. An error here says nothing about its outcome."""
+        """Waits until the operation is DONE, failed or not. An exception says nothing about its outcome."""
         regional = operation.regional
         method = "regionOperations.wait" if regional else "globalOperations.wait"
         url = (self.regional_path if regional else self.global_path)("operations", operation.name, "wait")

@@ -10,13 +10,13 @@ Headers = dict[str, str]
 
 
 class GoogleCredentials:
-    """Looked up at the first call. A plain-HTTP endpoint is never sent any, so none are looked up."""
+    """Credentials that are looked up on first use. A plain-HTTP endpoint gets none, and needs no lookup."""
 
     def __init__(self, endpoint: str, tls: ssl.SSLContext | None = None) -> None:
         self._tokens = None
         self.renewer = Renewer("Google's application default credentials", self._fetch)
         if endpoint.startswith("https://"):
-            # Here, before any thread starts: two threads that import one package can deadlock.
+            # Imported before any thread starts: two threads that import one package can deadlock.
             from lbsync.gce.tokens import TokenSource
 
             self._tokens = TokenSource(tls)

@@ -1,4 +1,4 @@
-"""Compute's refusals, sorted by what to do about them. The status alone does not tell: quota is a 403."""
+"""Compute's errors, classified by how to handle them. The HTTP status is not enough: quota is a 403 too."""
 
 import re
 from collections.abc import Sequence
@@ -29,7 +29,7 @@ class ComputeUnavailable(ComputeError):
 
 
 class ComputeThrottled(ComputeError):
-    """Not now. It says nothing against the call, and waiting cures it."""
+    """Compute is throttling us. The call itself is valid, and can be retried later."""
 
 
 class RateLimited(ComputeThrottled):
@@ -51,7 +51,7 @@ class Busy(ComputeError):
 
 
 class Rejected(ComputeError):
-    """The call does not fit the resource as it now is."""
+    """The call is invalid for the resource's current state."""
 
     outcome = "rejected"
 
@@ -63,13 +63,13 @@ class ComputeNotFound(Rejected):
 
 
 class OperationFailed(ComputeError):
-    """It ran and failed, for a reason that is not about what we asked."""
+    """The operation ran and failed, for a reason other than our request."""
 
     outcome = "operation_failed"
 
 
 class ComputeDenied(ComputeError):
-    """Credentials, permissions or the project's set-up: only a person can cure it."""
+    """A problem with credentials, permissions or the project's set-up, which retrying cannot fix."""
 
     outcome = "denied"
 
@@ -102,8 +102,6 @@ def quoted(message: str) -> str:
 
 
 class _ReasonJson(msgspec.Struct):
-    """One reason for a refusal."""
-
     reason: str = ""
     metadata: dict[str, object] = {}
 
@@ -117,8 +115,6 @@ class _ErrorJson(msgspec.Struct):
 
 
 class _ErrorBodyJson(msgspec.Struct):
-    """The body of a refusal."""
-
     error: _ErrorJson
 
 

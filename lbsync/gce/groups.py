@@ -35,15 +35,13 @@ class InstanceGroup(NamedTuple):
 
 
 def parse_group(url: str) -> InstanceGroup:
-    """Raises ValueError with the end of a sentence."""
+    """Parses an instance group's URL. A ValueError's text is worded to follow the URL in a message."""
     if match := _URL.search(url.strip()):
         return InstanceGroup(*match.groups())
     raise ValueError("is not an instance group's URL, which ends projects/P/zones/Z/instanceGroupManagers/N")
 
 
 class _ManagedInstanceJson(msgspec.Struct):
-    """One VM of a managed instance group, as Compute sends it."""
-
     instance: str = ""
 
 

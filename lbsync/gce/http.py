@@ -93,7 +93,7 @@ class _ComputeHttp:
             url = path(mutation.location.project, "global", mutation.collection, mutation.name)
             return await self.request("DELETE", url, {"requestId": mutation.request_id})
         mutator, loop = await asyncio.shield(self._loading), asyncio.get_running_loop()
-        # Waiting here, not in the executor's queue, from which a write would go out whatever had happened.
+        # Wait here rather than in the executor's queue, where a write could no longer be withdrawn.
         async with self._free_threads:
             token = await self._credentials.headers()
             if isinstance(mutation, MemberChange):
@@ -124,7 +124,10 @@ class _ComputeHttp:
         return reply
 
     async def _wait(self, operation: str, send: Callable[[float], Awaitable[Reply]]) -> Reply:
-        """Compute may end a `wait` early, with the operation unfinished. So may we: the caller asks again."""
+        """Sends a `wait`.
+
+        A timeout is reported as "still running", as Compute itself may do, so that the caller asks again.
+        """
         began = clock.now()
         try:
             reply = await send(self._patience.for_wait(operation))
@@ -136,13 +139,13 @@ class _ComputeHttp:
         return reply
 
     async def _watched(self, answer: Awaitable[Reply], host: str, token: Headers) -> Reply:
-        """Draws the lessons of one call: that the token is bad, or that the connections are."""
+        """Awaits a reply. A network failure drops all connections, and a 401 discards the token."""
         began = clock.tick()
         try:
             reply = await answer
         except (TimeoutError, ConnectionError, asyncio.CancelledError) as error:
             # Connections fail together, and trying each in turn would take minutes.
-            # A caller whose own deadline is shorter than ours tells us of it by cancelling.
+            # Cancellation counts too: it is how a caller with a shorter deadline times out.
             if began > self._renewed_at:
                 self._drop_connections()
             if isinstance(error, OSError) and (proxy := self._proxies[host]):

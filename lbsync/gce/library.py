@@ -29,7 +29,7 @@ def _defer_package() -> None:
     vars(package)["__getattr__"] = load_the_rest
 
 
-# Its 2,000 message classes are no garbage, and looking for some among them doubles the time.
+# Garbage collection during the import of its 2,000 message classes frees nothing, and doubles the time.
 gc.disable()
 try:
     _defer_package()

@@ -5,19 +5,19 @@ import asyncio
 from lbsync.gce import errors
 from lbsync.util import clock
 
-# Fewer failing resources than this say nothing of Compute, and cost little.
+# The number of failing resources that counts as an outage. Fewer prove nothing, and cost little.
 _SEVERAL = 8
-# A resource that has not been called for this many seconds gets a fresh start.
+# Seconds after which a resource's last failure is forgotten.
 _MEMORY = 120.0
 # The share of a budget that probes may take.
 _PROBE_SHARE = 1 / 8
 
 
 class Outage:
-    """The calls of one method, in one zone or none, that have had no usable answer since the last that had.
+    """A circuit breaker for one method in one zone, or for a method that has no zone.
 
-    Once several resources are among them, those are called only one at a time, as probes, until any call is
-    answered. A call for a resource that has not failed is never held, so broken ones slow no healthy one.
+    Once calls for several resources have failed in a row, those are retried one at a time until any call is
+    answered. Calls for other resources are never delayed, so broken ones do not slow healthy ones.
     """
 
     def __init__(self, calls_per_minute: int) -> None:
@@ -28,9 +28,9 @@ class Outage:
         self._changed = asyncio.Event()
 
     async def admit(self, resource: str, patience: float) -> bool:
-        """Returns when a call may be made. After `patience` seconds it fails as the last one did.
+        """Waits until a call may be made. After `max_wait` seconds it raises the resource's last error.
 
-        The result says whether it has had to wait.
+        Returns whether it had to wait.
         """
         self._forget_old()
         if resource not in self._failed:
@@ -50,7 +50,7 @@ class Outage:
         return waited
 
     def note(self, resource: str, error: errors.ComputeError | None) -> None:
-        """How a call has ended. A refusal is an answer too."""
+        """Records a call's outcome. Any answer from Compute, even a refusal, ends the outage."""
         if isinstance(error, errors.ComputeUnavailable):
             self._failed.pop(resource, None)
             self._failed[resource] = clock.now(), error

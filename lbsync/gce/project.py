@@ -1,4 +1,4 @@
-"""What a project allows: its quotas, and the caller's IAM permissions."""
+"""Reading a project's quotas, and the caller's IAM permissions in it."""
 
 from collections.abc import Collection
 from urllib.parse import quote
@@ -31,7 +31,7 @@ class _Held(msgspec.Struct):
 
 
 async def quotas(api: Api, project: str, region: str | None = None) -> dict[str, Quota]:
-    """By metric: the project's own, or those that it has in one region."""
+    """The project's quotas by metric: the global ones, or those of `region`."""
     method, url = (
         ("regions.get", path(project, "regions", region)) if region else ("projects.get", path(project))
     )
@@ -40,7 +40,7 @@ async def quotas(api: Api, project: str, region: str | None = None) -> dict[str,
 
 
 async def held_permissions(api: Api, project: str, asked: Collection[str]) -> frozenset[str]:
-    """Resource Manager answers this, and asks for no permission itself."""
+    """Which of `asked` the caller has. Resource Manager answers this without requiring any permission."""
     url, body = f"/v1/projects/{quote(project, safe='')}:testIamPermissions", {"permissions": sorted(asked)}
     held = await api.read("projects.testIamPermissions", url, _Held, Waiter(Priority.BACKGROUND), post=body)
     return held.permissions

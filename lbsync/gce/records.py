@@ -24,7 +24,7 @@ _by_digest: weakref.WeakValueDictionary[bytes, Members] = weakref.WeakValueDicti
 
 
 def shared(members: Members) -> Members:
-    """The one copy of this set."""
+    """Interns a set of members, so that equal sets share one object."""
     known = _by_hash.setdefault(hash(members), members)
     return known if known == members else members
 
@@ -59,14 +59,14 @@ class _Description(msgspec.Struct):
 
 
 def name_of(raw: bytes | msgspec.Raw) -> str:
-    """That of a malformed resource. Empty when not even that can be read."""
+    """The name of a malformed resource, or "" if even that cannot be read."""
     with contextlib.suppress(*UNREADABLE):
         return msgspec.json.decode(raw, type=_Named).name
     return ""
 
 
 def target_pool(raw: bytes | msgspec.Raw) -> TargetPool:
-    """Raises one of UNREADABLE for a malformed one."""
+    """Parses a target pool. Raises one of UNREADABLE if it is malformed."""
     pool = msgspec.json.decode(raw, type=_TargetPoolJson)
     return TargetPool(
         name=pool.name,
@@ -154,15 +154,11 @@ class Operation:
 
 
 class _OperationError(msgspec.Struct):
-    """One reason why an operation failed."""
-
     code: str = ""
     message: str = ""
 
 
 class _OperationErrors(msgspec.Struct):
-    """The `error` field of a failed operation."""
-
     errors: list[_OperationError] = []
 
 

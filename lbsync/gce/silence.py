@@ -14,22 +14,22 @@ log = structlog.get_logger()
 
 # Compute answers a call within a second or two. The longer limit is for when it does not.
 PROMPT, SLOW = 10.0, 60.0
-# A `wait` is rightly silent until its operation ends, up to two minutes. Most end within the first limit.
+# A `wait` gets no answer until its operation ends, for up to two minutes. Most end within the first limit.
 WAITS = (20.0, 40.0, 80.0, 150.0)
-# An operation that is reported this soon after asking again had ended while we were still listening.
+# If a repeated `wait` is answered this fast, the previous one's answer was lost.
 AT_ONCE = 2.0
 _MEMORY = 60.0
 
 
 class Patience:
-    """The time limits of one connection to Compute, and the warning when one is passed."""
+    """Adaptive timeouts for calls to Compute. Logs a warning when a connection goes silent."""
 
     def __init__(self) -> None:
         self._slow_at = self._warned_at = -math.inf
         self._waits_cut: dict[str, int] = {}
 
     def for_call(self) -> float:
-        """Short, unless a call has lately overrun that: if Compute is only slow, the retry must succeed."""
+        """A call's timeout. It is longer after a recent slow call, so that a retry can succeed."""
         return SLOW if clock.now() - self._slow_at < _MEMORY else PROMPT
 
     def call_answered(self, seconds: float) -> None:
@@ -41,7 +41,7 @@ class Patience:
         self._warn(seconds)
 
     def for_wait(self, operation: str) -> float:
-        """Longer each time, so that a long operation costs few reads."""
+        """A `wait`'s timeout. It grows with each retry, so that a long operation costs few reads."""
         return WAITS[self._waits_cut.get(operation, 0)]
 
     def wait_answered(self, operation: str, seconds: float) -> None:
@@ -49,7 +49,7 @@ class Patience:
             self._warn(WAITS[cuts - 1])
 
     def wait_unanswered(self, operation: str) -> bool:
-        """Whether the operation may simply be running still."""
+        """Records a `wait` that timed out. Returns whether the operation may just be still running."""
         cuts = self._waits_cut.pop(operation, 0) + 1
         if cuts == len(WAITS):
             self._warn(WAITS[-1])

@@ -27,9 +27,9 @@ _BINDING = "Check the pod's Workload Identity binding, or the VM's service accou
 
 
 class _TokenRequests:
-    """google-auth's way out, which remembers the last exchange.
+    """The HTTP transport for google-auth. It records the last response, to tell an outage from a refusal.
 
-    Its errors do not tell: every failure of a metadata server becomes one that is marked as final.
+    google-auth's own errors cannot: it marks every failure of a metadata server as not retryable.
     """
 
     def __init__(self, tls: ssl.SSLContext) -> None:
@@ -63,7 +63,7 @@ class _TokenRequests:
 
 
 class TokenSource:
-    """Blocking, and for one thread at a time."""
+    """Fetches tokens through google-auth. It blocks, and is not thread-safe."""
 
     def __init__(self, tls: ssl.SSLContext | None) -> None:
         self._tls = tls

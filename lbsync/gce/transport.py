@@ -1,4 +1,4 @@
-"""What lbsync needs of a connection to Compute."""
+"""The interface of a connection to Compute, and the writes that it can send."""
 
 import uuid
 from collections.abc import Callable, Mapping
@@ -13,7 +13,7 @@ DEFAULT_ENDPOINT = "https://compute.googleapis.com"
 
 
 def _request_id() -> str:
-    # Never derived from content: Compute would take a later, like change for a repeat and skip it.
+    # Random, not derived from the content: Compute would skip a later identical change as a duplicate.
     return str(uuid.uuid4())
 
 
@@ -27,7 +27,7 @@ class MemberChange:
     members: Members
     request_id: str = field(default_factory=_request_id)
     confirm: Callable[[], object] = field(default=lambda: None, compare=False)
-    """A transport that has had to wait calls this just before it sends. It raises to withdraw the change."""
+    """Called just before sending, if the transport had to wait. It raises to withdraw the change."""
 
     @property
     def method(self) -> str:
@@ -60,7 +60,7 @@ Mutation = MemberChange | Deletion
 
 
 class ComputeTransport(Protocol):
-    """One attempt for each call. Both raise ConnectionError or TimeoutError when no answer came."""
+    """Sends calls without retrying. Both methods raise ConnectionError or TimeoutError if no answer comes."""
 
     async def request(
         self, method: str, path: str, params: Mapping[str, str], body: bytes | None = None

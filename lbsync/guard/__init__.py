@@ -1,1 +1,1 @@
-"""The reference check, and the things that name a node pool: plans, objects, instance groups."""
+"""Checks whether a node pool can be deleted. Reads node pools from plans, objects and commands."""

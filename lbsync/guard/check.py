@@ -1,4 +1,4 @@
-"""The reference check: may this node pool be deleted? Only a whole read can say yes."""
+"""Decides whether a node pool may be deleted. The answer is yes only if every read was complete."""
 
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
@@ -22,12 +22,12 @@ Groups = dict[InstanceGroup, Members | None]
 
 @dataclass(frozen=True, slots=True)
 class GuardOptions:
-    """What the user has said about how to check."""
+    """The user's options for a check."""
 
     cluster: str | None = None
     """The name of the cluster that we read."""
     ignored: Collection[str] = ()
-    """Load balancers of no Service that are not to block."""
+    """The names of load balancers that should not block. Applies only to those that no Service owns."""
     allow_empty: bool = False
     remote: bool = False
     """Read no Nodes or Services: the target alone says where its VMs are."""
@@ -39,7 +39,7 @@ class GuardOptions:
 async def check(
     clients: Clients, targets: Sequence[Target], options: GuardOptions | None = None
 ) -> list[GuardResult]:
-    """A finding for each target, from reads that begin now. A failed read is a finding too."""
+    """Checks each target against fresh reads. A failed read gives the verdict UNKNOWN, and does not raise."""
     source, options = GuardReads(clients), options or GuardOptions()
     # The groups of backend services can take a whole minute's budget, so they are read once, and last.
     findings = [await examine(target, source, options, with_groups=False) for target in targets]
@@ -84,8 +84,8 @@ async def examine(
 
 
 async def _cluster(target: Target, source: GuardReads, options: GuardOptions) -> Snapshot | None:
-    """None when the node pool is plainly another cluster's."""
-    # A name can be misspelt, so it decides alone only where no VMs could contradict it.
+    """The cluster's snapshot, or None if the node pool clearly belongs to another cluster."""
+    # A cluster's name can be misspelt, so rely on it only if the target names no VMs or groups.
     if target.names_another(options.cluster) and not target.places:
         return None
     snapshot = await source.cluster()
@@ -113,14 +113,14 @@ async def _groups(target: Target, source: GuardReads) -> Groups:
 
 
 def judge(target: Target, snapshot: Snapshot, groups: Groups, options: GuardOptions) -> GuardResult:
-    """A reference that was seen refuses, however much else is in doubt."""
+    """The verdict from data already read. Anything that blocks gives REFUSED, even if other reads failed."""
     named = target.vms.union(*(vms or NO_MEMBERS for vms in groups.values()))
     hosts = [node for node in snapshot.nodes.values() if node.vm in named]
     ours = bool(hosts) or any(r.load_balancer.ours for r in references(named, snapshot.load_balancers))
     vouched = (
         options.remote or target.here or (target.cluster is not None and target.cluster == options.cluster)
     )
-    # Clusters share node pool names, so unless it names ours the VMs tell whose this one is.
+    # Clusters can have node pools of the same name. Unless the target names our cluster, its VMs decide.
     another = target.names_another(options.cluster)
     if not (ours or vouched) and (another or (named and not gaps_of(snapshot))):
         return GuardResult(target, GuardVerdict.OTHER_CLUSTER, named)
@@ -159,7 +159,7 @@ def _no_match(found: GuardResult, snapshot: Snapshot, groups: Groups) -> Problem
     name, known = found.target.name, {node.node_pool for node in snapshot.nodes.values() if node.node_pool}
     if name in known or found.target.vms or any(group.name == name for group in groups):
         return None
-    # A group stands in for a node pool that has no Nodes, but not when its Nodes go by another name.
+    # An instance group is enough to identify an empty node pool, but not one whose Nodes have another name.
     if groups and not any(node.node_pool for node in found.nodes):
         return None
     nearest = did_you_mean(name, sorted(known)) or (

@@ -14,17 +14,17 @@ from lbsync.util.wording import count, summarize_names
 
 @dataclass(frozen=True, slots=True)
 class Clearance:
-    """The VMs are clear when nothing blocks and there is no doubt."""
+    """Everything that blocks deleting some VMs. They are clear if nothing does and `doubt` is None."""
 
     references: tuple[Reference, ...] = ()
     joining: tuple[LoadBalancer, ...] = ()
-    """Ours that take in every eligible node, while some of the VMs are eligible."""
+    """Our load balancers that add every eligible node, if some of the VMs are still eligible."""
     draining: tuple[str, ...] = ()
     """The Nodes that a drain has yet to take out, and so may still have Pods to move."""
     stranded: tuple[str, ...] = ()
     """The LoadBalancer Services that would be left with no ready endpoint."""
     unread: tuple[LoadBalancer, ...] = ()
-    """Those that would block, and whose members could not be read whole."""
+    """Load balancers that would block if they listed the VMs, and whose members could not all be read."""
     doubt: Problem | None = None
     """Why the snapshot cannot show that nothing else blocks."""
 
@@ -50,9 +50,12 @@ def clearance(
     accept_outage: bool = False,
     also_leaving: Members = NO_MEMBERS,
 ) -> Clearance:
-    """`nodes` are those of `vms`, and any that go with them and name no VM. `ignored` are not to block.
+    """Checks whether `vms` can be deleted.
 
-    `also_leaving` are to be deleted at the same time, so no Service can count on its endpoints there.
+    `nodes` are their Nodes, plus any that will be deleted with them and name no VM. `ignored` names load
+    balancers that should not block.
+
+    `also_leaving` are VMs to be deleted at the same time, so endpoints on them do not count as remaining.
     """
     found = tuple(references(vms, snapshot.load_balancers, ignored))
     unread = tuple(each for each in snapshot.load_balancers if each.error and each.blocks(ignored))
@@ -90,7 +93,7 @@ def stranded_services(snapshot: Snapshot, vms: Members, also_leaving: Members = 
 
 
 def gaps_of(snapshot: Snapshot) -> list[Problem]:
-    """Each a reason why this snapshot cannot show that any VM at all is clear."""
+    """The reasons why this snapshot cannot prove any VM clear."""
     return [*(gap.problem for gap in snapshot.gaps_in(LISTS)), *filter(None, [snapshot.none_found()])]
 
 
@@ -112,7 +115,11 @@ def _unknown_use(snapshot: Snapshot) -> Iterator[Problem]:
 
 
 def _unknown_operations(snapshot: Snapshot) -> Iterator[Problem]:
-    """Google's controller can add even a labelled node, from a list of Nodes that is older than the label."""
+    """A problem if operations could not be listed.
+
+    One of them may be adding these nodes: Google's controller adds even an excluded node if its list of Nodes
+    is older than the label.
+    """
     for gap in snapshot.gaps_in(Part.OPERATIONS) if any(snapshot.ours()) else ():
         cause = f"An operation may be adding the nodes to a target pool. {gap.problem.cause}"
         yield Problem(cause, gap.problem.remedy)

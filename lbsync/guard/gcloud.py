@@ -1,4 +1,4 @@
-"""What a gcloud command would act on, and whether that is what the guard checks."""
+"""Works out which node pool a gcloud command would act on, and compares it with the guard's."""
 
 import argparse
 import asyncio
@@ -17,7 +17,7 @@ from lbsync.state.cache import Cache
 from lbsync.state.clients import Clients
 from lbsync.util.wording import clip, summarize_names
 
-# Those of gcloud's own flags, and of its commands on node pools, that take a value.
+# The flags that take a value, among gcloud's global flags and those of its node pool commands.
 _READ = ("cluster", "node-pool", "project", "location", "region", "configuration", "flags-file")
 _SKIPPED = (
     *("access-token-file", "account", "billing-project", "flatten", "format", "impersonate-service-account"),
@@ -27,13 +27,13 @@ _PROGRAM = re.compile(r"([^=]*/)?gcloud(\.cmd)?")
 _IN_A_SCRIPT = re.compile(r"\bcontainer\W+(node-pools|clusters)\b")
 _RELEASE_TRACKS = ("alpha", "beta", "preview")
 _SPELL_OUT = "Give gcloud --cluster, --location and --project."
-# One would do, but for a VM that has just been deleted.
+# How many VMs to try for the cluster's labels. One is enough unless it has just been deleted.
 _VMS_ASKED = 5
 
 
 @dataclass(frozen=True, slots=True)
 class Aim:
-    """What a gcloud command would act on. A command that names no node pool has nothing else either."""
+    """The node pool that a gcloud command would act on. All fields are empty if it names none."""
 
     node_pool: str | None = None
     cluster: str = ""
@@ -42,7 +42,7 @@ class Aim:
 
 
 async def aim_of(command: Sequence[str]) -> Aim | None:
-    """None unless it runs gcloud, if need be through another program. Raises if it cannot tell."""
+    """The command's target, or None if it does not run gcloud, even indirectly. Raises if it cannot tell."""
     at = next((number for number, word in enumerate(command) if _PROGRAM.fullmatch(word)), None)
     if at is None:
         if _IN_A_SCRIPT.search(" ".join(command)):
@@ -69,7 +69,7 @@ async def aim_of(command: Sequence[str]) -> Aim | None:
 
 
 async def mismatch(aim: Aim, targets: Sequence[Target], clients: Clients) -> Problem | None:
-    """Why the command must not run on the strength of these targets' check. Raises if it cannot tell."""
+    """A Problem if the command acts on anything but one of the checked targets. Raises if it cannot tell."""
     if aim.node_pool is None:
         return Problem(
             "The gcloud command names no node pool, so the guard cannot vouch for it.",
@@ -92,7 +92,7 @@ async def mismatch(aim: Aim, targets: Sequence[Target], clients: Clients) -> Pro
 
 
 def _parse(arguments: Sequence[str]) -> tuple[argparse.Namespace, list[str]]:
-    """The flags that say where, and the words that are no flags. gcloud parses with argparse too."""
+    """Splits the arguments into known flags and positional words. gcloud parses with argparse too."""
     parser = argparse.ArgumentParser(add_help=False, allow_abbrev=False, exit_on_error=False)
     parser.add_argument("--zone", "-z")
     for name in (*_READ, *_SKIPPED):

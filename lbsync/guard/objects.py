@@ -17,30 +17,28 @@ T = TypeVar("T")
 Raw = bytes | msgspec.Raw
 
 ALLOW_DELETE = "lbsync.io/allow-delete"
-# Each costs a list of its target pools. A real node pool is in one.
+# Each region costs a list of its target pools. A real node pool is in only one.
 MAX_REGIONS = 4
 
 
 @dataclass(frozen=True, slots=True)
 class Declared:
-    """What one object says of its node pool."""
+    """A node pool, as one Kubernetes object declares it."""
 
     target: Target
     size: float | None = None
     kept: bool = False
-    """Deleting the object leaves the real node pool alone."""
+    """Whether deleting the object leaves the real node pool in place."""
     observed_only: bool = False
-    """So does changing it."""
+    """Whether changing the object leaves the real node pool unchanged."""
     other_cloud: bool = False
     lists_vms: bool = False
-    """`target.vms` is all that it has, even when that is nothing."""
+    """Whether `target.vms` is the complete list of its VMs, even when empty."""
     cluster_object: tuple[str, str] | None = None
     """The namespace and name of the ContainerCluster that holds its cluster's real name."""
 
 
 class _ObjectMeta(Shape, frozen=True):
-    """An object's `metadata`."""
-
     name: Annotated[str, msgspec.Meta(min_length=1)]
     namespace: str = ""
     annotations: dict[str, str] | None = None
@@ -82,8 +80,6 @@ class _ClusterRef(Shape, frozen=True):
 
 
 class _ConnectorSpec(Shape, frozen=True):
-    """The `spec` of a ContainerNodePool."""
-
     resource_id: str = msgspec.field(default="", name="resourceID")
     cluster_ref: _ClusterRef = _ClusterRef()
     location: str | None = None
@@ -122,8 +118,6 @@ class _ForProvider(Shape, frozen=True):
 
 
 class _CrossplaneSpec(Shape, frozen=True):
-    """The `spec` of a Crossplane NodePool."""
-
     for_provider: _ForProvider = _ForProvider()
     management_policies: list[str] | None = None
     deletion_policy: str = ""
@@ -168,7 +162,7 @@ class _MachinePool(_Annotated, frozen=True):
 def _cluster_api(raw: Raw) -> Declared:
     found = _decode(raw, _MachinePool)
     spec, provider_ids = found.spec, found.spec.provider_ids or ()
-    # Another cloud's has a scheme of its own. Anything else is taken for a broken one of GCE's.
+    # Another cloud's provider ID has its own scheme. An ID with no scheme counts as a malformed GCE one.
     ours = [each for each in provider_ids if each.startswith("gce://") or "://" not in each]
     placed = [_vm(each) for each in ours]
     projects = {project for project, _ in placed}
@@ -188,7 +182,7 @@ def _cluster_api(raw: Raw) -> Declared:
 
 def _vm(provider_id: str) -> tuple[str, VmRef]:
     placed = parse_provider_id(provider_id)
-    # A zone of no region would pass for another cluster's.
+    # A zone with no region would make the VM look like another cluster's.
     if placed is None or not region_of(placed[1].zone):
         raise ValueError(f'"{clip(provider_id, 120)}" is not the provider ID of a VM')
     return placed
@@ -204,7 +198,7 @@ KINDS: dict[tuple[str, str], Callable[[Raw], Declared]] = {
     ("infrastructure.cluster.x-k8s.io", "gcpmanagedmachinepools"): _cluster_api,
     ("cluster.x-k8s.io", "machinepools"): _cluster_api,
 }
-"""By API group and resource."""
+"""The parser for each guarded kind, by API group and resource."""
 
 
 def parse_object(kind: tuple[str, str], raw: Raw) -> Declared:
@@ -215,7 +209,10 @@ def parse_object(kind: tuple[str, str], raw: Raw) -> Declared:
 
 
 def breaks_glass(raw: Raw) -> bool:
-    """Reads nothing but the metadata, so that it also frees an object that is otherwise unreadable."""
+    """Whether the object has the allow-delete annotation.
+
+    Reads only the metadata, so that the override also works on an otherwise malformed object.
+    """
     try:
         return _decode(raw, _Annotated).metadata.annotation(ALLOW_DELETE) == "true"
     except ValueError:
@@ -223,19 +220,17 @@ def breaks_glass(raw: Raw) -> bool:
 
 
 class _ScaleSpec(Shape, frozen=True):
-    """The `spec` of a Scale."""
-
     replicas: int = 0
 
 
 class _Scale(Shape, frozen=True):
-    """What `kubectl scale` sends."""
+    """The Scale subresource, which `kubectl scale` sends."""
 
     spec: _ScaleSpec = _ScaleSpec()
 
 
 def parse_scale(raw: Raw) -> int:
-    """A Scale leaves a zero out."""
+    """A Scale's number of replicas. The field is omitted when it is zero."""
     try:
         return _decode(raw, _Scale).spec.replicas
     except ValueError as error:

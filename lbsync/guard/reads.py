@@ -28,17 +28,17 @@ T = TypeVar("T")
 
 @dataclass
 class GuardReads:
-    """Where a check gets its reads. Each thing is read once, even if that fails."""
+    """The source of a check's data. Each thing is read once, and a failure is remembered too."""
 
     clients: Clients
     shared: SharedReads[Hashable, Any] = field(default_factory=SharedReads)
     after: int = 0
-    """Only a read that began after this tick will do."""
+    """Cached reads are used only if they began after this tick."""
     oldest: float = math.inf
-    """The tick of the oldest read that it has given out."""
+    """The tick at which the oldest read returned so far began."""
 
     async def cluster(self) -> Snapshot:
-        """Without the members of backend services: which of those matter depends on the node pool."""
+        """A snapshot of the cluster without the backend groups, which are chosen for each node pool."""
         return await self._get("cluster", self._read_cluster)
 
     async def region(self, location: Location) -> Snapshot:
@@ -102,7 +102,7 @@ def our_operations(snapshot: Snapshot) -> list[Operation]:
 
 
 async def wait_for_operations(api: Api, snapshot: Snapshot) -> None:
-    """Returns once those that were running when the snapshot was read have ended."""
+    """Waits for the operations that were running on our target pools when the snapshot was read."""
     compute = Compute(api, snapshot.location)
     await tasks.gather(
         *(compute.finished(each, Waiter(Priority.RESCUE)) for each in our_operations(snapshot))

@@ -1,4 +1,4 @@
-"""What names a node pool: a command line, a Terraform plan and an admission object all become this."""
+"""The node pool to check, whether it came from a command line, a Terraform plan or an admission request."""
 
 import re
 from collections.abc import Iterable
@@ -10,7 +10,8 @@ from lbsync.core.names import region_of
 from lbsync.gce.groups import InstanceGroup, parse_group
 from lbsync.util.wording import clip
 
-# Each costs a read. A node pool has one in each zone, and a few more when it is very large or being upgraded.
+# Each group costs a read. A node pool has one in each zone, and a few more when it is very large or being
+# upgraded.
 MAX_GROUPS = 64
 
 _CLUSTER_PATH = re.compile(r"(?:^|/)projects/([^/]+)/(?:locations|zones)/([^/]+)/clusters/([^/]+)/?\Z")
@@ -28,18 +29,21 @@ class Target:
     """The cluster's zone or region."""
     groups: tuple[InstanceGroup, ...] = ()
     vms: Members = NO_MEMBERS
-    """VMs that are named outright."""
+    """VMs that are listed directly, rather than through a group."""
     here: bool = False
-    """Known to be of the cluster that we read, whatever that is called."""
+    """Whether it is known to belong to the cluster that we read, whatever that cluster's name."""
 
     def in_cluster(self, reference: str) -> Self:
-        """`reference` is a cluster's name, or its path, which gives the project and location too."""
+        """A copy with the cluster set, from its name or its path. A path also sets project and location."""
         if match := _CLUSTER_PATH.search(reference):
             return replace(self, project=match[1], location=match[2], cluster=match[3])
         return replace(self, cluster=reference.rpartition("/")[2] or None)
 
     def with_groups(self, urls: Iterable[str]) -> Self:
-        """Raises ValueError for too many, and for a URL that cannot be read: its VMs would go unchecked."""
+        """A copy with these instance groups added.
+
+        Raises ValueError for too many, or for an invalid URL, whose VMs would go unchecked.
+        """
         groups = set(self.groups)
         for url in urls:
             try:
@@ -58,7 +62,7 @@ class Target:
 
     @property
     def places(self) -> set[Location]:
-        """Where its VMs are, as far as it says so itself."""
+        """The projects and regions of the groups and VMs that it lists."""
         found = {group.location for group in self.groups}
         if self.project:
             found |= {Location(self.project, region_of(vm.zone)) for vm in self.vms}
@@ -68,7 +72,7 @@ class Target:
         return bool(self.cluster and cluster and self.cluster != cluster)
 
     def outside(self, here: Location) -> bool:
-        """Whether all that it says of its place lies in another project or region."""
+        """Whether the node pool is entirely in another project or region, by its own fields."""
         if self.places:
             return all(_differs(*place, here) for place in self.places)
         return _differs(self.project, self.region, here)

@@ -1,1 +1,1 @@
-"""The read half: caches of the cluster and of Compute, and immutable snapshots of them."""
+"""Caches of the cluster and of Compute, and immutable snapshots of them."""

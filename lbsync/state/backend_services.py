@@ -1,4 +1,4 @@
-"""The load balancers on backend services. They are read only on request, so a daemon at rest pays nothing."""
+"""The cache of backend services. They are read only on request, so an idle daemon makes no calls for them."""
 
 import asyncio
 import contextlib
@@ -26,7 +26,8 @@ from lbsync.kube.resources import NAMESPACES
 from lbsync.state.clients import OUTAGES
 from lbsync.util import tasks
 
-# Someone waits for each of these reads, and the largest check needs nearly the whole budget.
+# A user or an admission request waits for each of these reads, and the largest check needs nearly the whole
+# budget.
 _PRIORITY = Priority.RESCUE
 # Enough to keep the budget's pace at half a second a call, and far below the usual limit on open files.
 _AT_ONCE = 128
@@ -35,7 +36,7 @@ _WORTH_A_LIST = 3
 
 
 class BackendServices:
-    """What has been read of them. No watch or resync keeps it current."""
+    """The backend services and their groups, as last read. No watch or resync keeps them current."""
 
     def __init__(self, compute: Compute, kube: Kube) -> None:
         self.listed = BackendServiceList()
@@ -48,7 +49,7 @@ class BackendServices:
         return malformed_gaps(Part.BACKEND_SERVICES, "backend service", self.listed.malformed)
 
     async def load(self) -> None:
-        """One call. The members that were read stay as they are."""
+        """Lists the backend services. The cached members of their groups are kept."""
         try:
             self.listed = await list_backend_services(self._compute, Waiter(_PRIORITY))
         except Problem:
@@ -56,7 +57,7 @@ class BackendServices:
             raise
 
     async def identify_cluster(self, owners: Owners) -> None:
-        """Learns which of them ingress-gce named for this cluster, unless every one has its Service."""
+        """Reads this cluster's ingress-gce hash, if some backend service has no annotated Service."""
         unclaimed = (each.name for each in self.listed.items if each.name not in owners.annotated)
         if not self.cluster_hashes and any(map(cluster_hash_in, unclaimed)):
             # Without it the groups of a neighbouring cluster may be read too, which only costs calls.
@@ -65,13 +66,13 @@ class BackendServices:
                 self.cluster_hashes = frozenset({cluster_hash(str(namespace.get("metadata", {}).get("uid")))})
 
     async def load_groups(self, groups: Collection[BackendGroup], *, skip_empty: bool) -> None:
-        """Those that are not given stay as they were read, while they are attached."""
+        """Reads these groups. Other groups keep their cached members while a backend service uses them."""
         found = self.groups | await read_groups(self._compute, groups, skip_empty=skip_empty)
         self.groups = {it: found[it] for each in self.listed.items for it in each.groups if it in found}
 
 
 async def healthy_in(compute: Compute, load_balancer: LoadBalancer, vm: VmRef) -> bool:
-    """Whether the VM passes the load balancer's health check now. It may raise."""
+    """Whether the VM passes the load balancer's health check now. Raises if Compute cannot be read."""
     if load_balancer.is_target_pool:
         return await compute.healthy(load_balancer.name, vm, Waiter(Priority.BACKGROUND))
     reads = (
@@ -85,7 +86,7 @@ async def healthy_in(compute: Compute, load_balancer: LoadBalancer, vm: VmRef) -
 async def read_groups(
     compute: Compute, groups: Collection[BackendGroup], *, skip_empty: bool = False
 ) -> dict[BackendGroup, GroupMembers]:
-    """An entry for each group. With `skip_empty`, a NEG whose size is 0 takes no call.
+    """Reads each group's members, or its error. With `skip_empty`, a NEG whose size is 0 takes no call.
 
     That size may leave out the endpoints that are draining, so it cannot show that a VM may be deleted.
     """
@@ -97,7 +98,10 @@ async def read_groups(
             found[group] = await group_members(compute, group, Waiter(_PRIORITY))
 
     async def read_alike(alike: list[BackendGroup]) -> None:
-        """They fail together, so that a lost zone or a missing permission costs few calls."""
+        """Reads groups of one zone and kind.
+
+        One failure fails the rest, so that an unreachable zone or a missing permission costs few calls.
+        """
         try:
             if skip_empty and alike[0].is_neg and len(alike) >= _WORTH_A_LIST:
                 empty = await empty_negs(compute, alike[0].zone, Waiter(_PRIORITY))

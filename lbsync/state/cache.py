@@ -47,7 +47,7 @@ from lbsync.util import clock, tasks
 _HANGS_ON_VM = (Verdict.VM_UNKNOWN, Verdict.VM_STOPPED, Verdict.NODE_GONE)
 # A hint for the size of pages, where there are no Nodes to count.
 _REMOTE_SIZE = 1_000
-# Reports and the guard can say what they lack of these, so a failure is only ever a gap.
+# A failure to read these is always recorded as a gap, which reports and the guard can explain.
 _NEVER_RAISE = Part.RULES | Part.BACKEND_SERVICES
 
 GroupChoice = Callable[[Snapshot], Collection[BackendGroup]]
@@ -72,20 +72,20 @@ class Cache:
         self._parts = NOTHING
         self._failures: dict[Part, Problem] = {}
         self._tracking = False
-        """Whether the members and the Nodes have both been read, so that a change of either is news."""
+        """Whether both members and Nodes have been read. Changes are processed only from then on."""
         self._missing: frozenset[str] = frozenset()
-        """The target pools that the last whole read did not find, though their Services had addresses."""
+        """The target pools that the last full list lacked, though their Services had addresses."""
         self._desired: DesiredMembers | None = None
         self._outdated = asyncio.Event()
         self._subscribers: list[Changes] = []
         self._vetted: dict[str, Members] = {}
-        """By target pool of ours, the members that the verdicts take into account."""
+        """For each of our target pools, the members that the verdicts cover."""
         self._unconfirmed: dict[VmRef, int] = {}
-        """VMs that another writer has placed against our verdict, with the tick at which that was seen."""
+        """VMs that another writer added or removed against our verdict, with the tick when we saw it."""
 
     @classmethod
     async def open(cls, clients: Clients, cluster: Cluster | None = None) -> Self:
-        """An empty cache of the place that the Nodes are in. Raises a Problem when they do not tell."""
+        """A new cache for the Nodes' project and region. Raises a Problem if those cannot be determined."""
         cluster, version = cluster or Cluster(clients.kube), await clients.kube.version()
         await cluster.nodes.load()
         location = locate(cluster.nodes.items.values(), project=clients.project, region=clients.region)
@@ -93,7 +93,7 @@ class Cache:
 
     @classmethod
     def of_region(cls, clients: Clients, location: Location) -> Self:
-        """For Compute's parts alone. With no Services to own them, all load balancers are foreign."""
+        """A cache that reads only Compute. It has no Services, so all load balancers count as foreign."""
         return cls(clients, Cluster(clients.kube), location, Version(0, 0))
 
     @property
@@ -103,7 +103,7 @@ class Cache:
         return self._desired
 
     def snapshot(self) -> Snapshot:
-        """What is cached now. It reads nothing."""
+        """An immutable copy of the cache. Makes no API call."""
         cluster, pools, backends, desired = self.cluster, self.pools, self._backends, self.desired
         services, balanced = dict(cluster.services.items), dict(cluster.balanced)
         gaps = (
@@ -132,7 +132,7 @@ class Cache:
         return snapshot.with_groups(backends.groups) if Part.GROUPS in self._parts else snapshot
 
     def followed(self) -> Snapshot:
-        """For judging Services over time: a snapshot without the backend services, which grow old."""
+        """A snapshot without the backend services, which `follow` does not keep current."""
         snapshot, unfollowed = self.snapshot(), Part.BACKEND_SERVICES | Part.GROUPS
         region = replace(snapshot.region, backend_services=(), groups={})
         return replace(
@@ -147,9 +147,9 @@ class Cache:
         optional: Part = NOTHING,
         groups: GroupChoice = Snapshot.groups,
     ) -> None:
-        """Reads these afresh, in an order by which a member's absence can be trusted.
+        """Reads `parts` afresh, members first, so that a member with no Node or VM is really gone.
 
-        It raises when the cluster or the target pools cannot be listed, or the VMs are forbidden, unless
+        Raises when the cluster or the target pools cannot be listed, or the VMs are forbidden, unless
         that part is `optional`. Any other failure is a gap. Optional OPERATIONS get only a few seconds.
         """
         self.pools.typical_size = len(self.cluster.nodes.items) if self.cluster.nodes.listed else _REMOTE_SIZE
@@ -158,7 +158,8 @@ class Cache:
         expected = self._expected_pools()
         await self._read_members(parts, priority, optional)
         members_read = clock.tick()
-        # These come after the members, so that no new load balancer seems an orphan, nor a new VM gone.
+        # The cluster is read after the members. Otherwise a new load balancer could look like an orphan, or a
+        # new VM like one that is gone.
         for part, informer in self.cluster.informers.items():
             if part in parts:
                 await (informer.refresh() if part in optional else informer.load())
@@ -188,7 +189,10 @@ class Cache:
 
     @contextlib.asynccontextmanager
     async def following(self) -> AsyncIterator[None]:
-        """For a command: follows during the block, which begins once no watch has been denied."""
+        """Keeps the cache current during the block, which starts once each watch has been tried.
+
+        For commands: a denied watch raises.
+        """
         audited = [record_changes(self.followed)] if audit.current() else []
         async with tasks.background(self.follow(strict=True), *audited):
             for informer in self.cluster.informers.values():
@@ -206,7 +210,7 @@ class Cache:
             self._subscribers.remove(queue)
 
     def wrote(self, name: str, step: Step) -> None:
-        """Our own write has succeeded, so there is no need to read it back."""
+        """Applies our own successful write to the cache, which saves reading it back."""
         nodeless = self._nodeless()
         self.pools.wrote(name, step)
         if name in self._vetted and (pool := self.pools.items.get(name)):
@@ -221,7 +225,7 @@ class Cache:
                 reads.create_task(self._attempt(Part.BACKEND_SERVICES, self._backends.load()))
 
     async def _read_owners(self, parts: Part, priority: Priority, expected: frozenset[str]) -> None:
-        """Reads what says whether each member exists, and whose each load balancer is."""
+        """Reads the VMs and forwarding rules, which show whether members exist and who owns what."""
         if Part.BACKEND_SERVICES in parts and Part.SERVICES in self._parts:
             await self._backends.identify_cluster(self.snapshot().owners)
         missing = expected.difference(self.pools.items) if Part.TARGET_POOLS in parts else self._missing
@@ -276,7 +280,11 @@ class Cache:
         return frozenset(name for name, it in self.cluster.balanced.items() if it.expects_target_pool)
 
     def _needs_rules(self, parts: Part) -> bool:
-        """The guard and the reports ask whether any orphan is in use. A resync asks what serves a Service."""
+        """Whether the forwarding rules are worth listing.
+
+        The guard and the reports need them to see whether an orphan is in use, and a resync to see which load
+        balancer serves a Service.
+        """
         pools, balanced = self.pools.items, self.cluster.balanced
         if Part.BACKEND_SERVICES in parts and (now := self.snapshot()).region.has_unclaimed_backend_service(
             now.owners
@@ -314,7 +322,7 @@ class Cache:
             await tasks.wait_event(self._outdated)
 
     def _schedule_reads(self) -> None:
-        """Starts the reads that open verdicts wait for."""
+        """Schedules the reads that undecided verdicts depend on."""
         desired, informer, vms = self.desired, self.cluster.nodes, self.vms
         self._unconfirmed = {vm: since for vm, since in self._unconfirmed.items() if since > informer.listed}
         if self._unconfirmed:
@@ -366,7 +374,11 @@ class Cache:
         self._pools_changed(names)
 
     def _pools_changed(self, names: Collection[str], read_at: int | None = None) -> None:
-        """A member that another writer has placed against our verdict is unconfirmed until a Node list."""
+        """Handles changed target pools.
+
+        A VM that another writer added or removed against our verdict is unconfirmed until the Nodes are
+        listed again.
+        """
         if not self._tracking:
             return
         moves: set[tuple[Members | None, Members]] = set()
@@ -394,7 +406,10 @@ class Cache:
         self._announce(names)
 
     def _nodeless(self) -> Members:
-        """Wider than the verdict: a doubt that arises during a removal must not hide it from the brake."""
+        """The VMs with no Node, for the brake's count.
+
+        Unknown verdicts are included, so that a removal still counts if its verdict turns unknown meanwhile.
+        """
         doubted = self.desired.having(Verdict.NODE_GONE, Verdict.NODE_UNKNOWN, Verdict.VM_UNKNOWN)
         return frozenset(vm for vm in doubted if vm not in self.desired.node_of)
 

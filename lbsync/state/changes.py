@@ -1,4 +1,4 @@
-"""What has changed since one reader last looked. Any number of events merge into one look."""
+"""One subscriber's queue of changed target pools. Repeated events merge into one entry."""
 
 import asyncio
 from collections.abc import Iterable

@@ -1,4 +1,4 @@
-"""The two APIs, as a command hands them to everything below it."""
+"""The Kubernetes and Compute clients, bundled for passing around."""
 
 import time
 from collections.abc import Callable
@@ -16,12 +16,12 @@ OUTAGES = (
     gce_errors.ComputeUnavailable,
     gce_errors.ComputeThrottled,
 )
-"""Errors that waiting may cure."""
+"""Transient errors, which are worth retrying."""
 
 
 @dataclass(frozen=True, slots=True)
 class Clients:
-    """The clients of Kubernetes and Compute, with where the user said that the cluster is."""
+    """The Kubernetes and Compute clients, with the project and region if the user gave them."""
 
     kube: Kube
     gce: Api

@@ -1,4 +1,4 @@
-"""What we know of the cluster: Nodes, Services and their endpoints, indexed for decisions."""
+"""The cache of Nodes, Services and their endpoints, indexed for decisions."""
 
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -46,7 +46,7 @@ class Cluster:
 
     @property
     def informers(self) -> dict[Part, Informer[Any]]:
-        """In the order of listing: Services and Nodes say which slices matter."""
+        """The informers in the order to list them: Services and Nodes determine which slices matter."""
         return {Part.SERVICES: self.services, Part.NODES: self.nodes, Part.ENDPOINTS: self.slices}
 
     def gaps(self) -> Iterator[Gap]:
@@ -56,7 +56,10 @@ class Cluster:
             yield from malformed_gaps(part, _NOUNS[part], informer.malformed)
 
     def endpoints(self, service: Service) -> list[Endpoint] | None:
-        """None unless we can vouch for them. Kept only for LoadBalancer and Local NodePort Services."""
+        """A Service's endpoints, or None if they may be incomplete or stale.
+
+        They are kept only for LoadBalancer Services and Local NodePort Services.
+        """
         since = self._kept_since.get(service.key)
         if since is None or not self.slices.current or self.slices.listed < max(since, self._last_departure):
             return None
@@ -67,17 +70,17 @@ class Cluster:
         ]
 
     def former_hosts(self, service: Service) -> list[str]:
-        """The Nodes that an endpoint has left so lately that the load balancer may not have noticed."""
+        """The Nodes that an endpoint left so recently that the load balancer may not have noticed."""
         return list(self._left_lately(service.key))
 
     def known_endpoints(self) -> dict[str, list[Endpoint]]:
-        """By Service key, for each Service whose endpoints we can vouch for."""
+        """The endpoints by Service key, leaving out Services whose endpoints are not known."""
         found = ((key, self.endpoints(self.services.items[key])) for key in self._kept_since)
         return {key: endpoints for key, endpoints in found if endpoints is not None}
 
     def _node_changed(self, old: Node | None, new: Node | None) -> None:
         if new and new.departing and not (old and old.departing):
-            # Its removal will rest on there being no endpoint on it. The watch of slices may lag behind
+            # The Node is removed only if it has no endpoint. The watch of slices may lag behind
             # that of Nodes, or have hung unnoticed, so only a list can show that.
             self._last_departure = clock.tick()
             self.slices.request_list(after=self._last_departure)
@@ -93,7 +96,7 @@ class Cluster:
             self.balanced[target_pool_name(new)] = new
         if new and (new.balanced or new.node_bound):
             if new.key not in self._kept_since:
-                # Its slices may have gone by already, unkept.
+                # Its slices may have arrived earlier and been discarded.
                 self._kept_since[new.key] = clock.tick()
                 self.slices.request_list(after=self._kept_since[new.key])
         elif not (old and self._kept_since.pop(old.key, None)):
@@ -121,7 +124,8 @@ class Cluster:
         if nodes:
             self._left_at[key] = self._left_lately(key) | dict.fromkeys(nodes, clock.now())
         if departing := {name for name in nodes if (node := self.nodes.items.get(name)) and node.departing}:
-            # That sets off a removal, and a hung watch of Nodes would hide that the taint has been lifted.
+            # This triggers a removal, so check those Nodes: a hung watch would hide that the autoscaler has
+            # lifted its taint.
             self._vacated[key] = departing | (self.nodes.unchecked.keys() & self._vacated.get(key, ()))
             self.nodes.request_check(departing)
 

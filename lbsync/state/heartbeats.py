@@ -17,13 +17,13 @@ from lbsync.util import clock, tasks
 
 log = structlog.get_logger()
 
-# Time for two renewals, so that one lost request does not condemn a node.
+# Seconds without a renewal until a kubelet counts as stopped. Two periods, to allow for a lost request.
 _SILENCE = 22.0
-# Every Lease expires while the API server is away. A kubelet then tries again every 7 s.
+# The same for an expired Lease. All expire while the API server is down, and kubelets then retry every 7 s.
 _SILENCE_ONCE_EXPIRED = 10.0
-# Another kubelet's Lease of this age shows that renewals are taken, and have been for a round of those tries.
+# Another kubelet's Lease of this age shows that the API server has accepted renewals for a full retry period.
 _WITNESS_AGE = (7.5, 15.0)
-# An outage could hide between two reads that are further apart.
+# Reads that are further apart could miss an API server outage, so the silence is timed anew.
 _LONGEST_GAP = 6.0
 _WHILE_IN_DOUBT, _ONCE_KNOWN = 2.0, 30.0
 _DEADLINE = 10.0
@@ -32,7 +32,7 @@ _SETTLE_WITHIN = 2 * _SILENCE
 
 @dataclass(slots=True)
 class _Pulse:
-    """What has been seen of one kubelet's Lease."""
+    """The results of reading one kubelet's Lease over time."""
 
     uid: str
     heartbeat: Heartbeat = Heartbeat.UNKNOWN
@@ -41,7 +41,7 @@ class _Pulse:
     read_at: float | None = None
     """None until a read succeeds, and after one has failed."""
     quiet_since: float = 0.0
-    """The first of an unbroken series of reads that have found that renewal time."""
+    """When the current unbroken series of reads first found that renewal time."""
     unchanged: bool = False
     """Whether the last read found no new renewal."""
 
@@ -50,7 +50,7 @@ class _Pulse:
         return self.heartbeat is Heartbeat.UNKNOWN or (self.heartbeat is Heartbeat.RENEWED and self.unchanged)
 
     def observe(self, lease: LeaseState | None, server_time: float, *, witnessed: bool) -> None:
-        """`witnessed` is whether other Leases show that a living kubelet would have renewed by now."""
+        """Records a read. `others_renew` is whether other Leases show that renewals are getting through."""
         now, previous = clock.now(), self.read_at
         self.read_at = now
         if lease is None or lease.renewed is None:
@@ -94,7 +94,7 @@ class Heartbeats:
         return [Gap(Part.HEARTBEATS, self.error)] if self.error else []
 
     def track(self, nodes: Iterable[Node]) -> None:
-        """From now on, watches just these. A renewal counts only if it comes after a Node's first call."""
+        """Watches only these Nodes from now on. Only renewals after a Node was first tracked count."""
         earlier, self._pulses = self._pulses, {}
         for node in nodes:
             if (pulse := earlier.get(node.name)) is None or pulse.uid != node.uid:
@@ -105,7 +105,7 @@ class Heartbeats:
             self.error = None
 
     async def settle(self, undecided: Callable[[], bool]) -> None:
-        """Reads until no verdict is `undecided` for want of a heartbeat, or the Leases cannot be read."""
+        """Polls the Leases until `undecided()` is false, a read fails, or time runs out."""
         give_up = clock.now() + _SETTLE_WITHIN  # Reads that are too slow never add up to a silence.
         while undecided() and self._any_in_doubt() and clock.now() < give_up:
             await self._read()
@@ -145,7 +145,11 @@ class Heartbeats:
             self._on_change()
 
     async def _list(self, pulses: dict[str, _Pulse], server_time: float) -> dict[str, LeaseState]:
-        """One Node's Lease is read alone, unless it has expired and the others' must say what that means."""
+        """Reads the Leases.
+
+        With one Node tracked, only its Lease is read, unless that has expired: then the others show whether
+        the API server is at fault.
+        """
         if len(pulses) == 1:
             ((name, pulse),) = pulses.items()
             found = await node_leases(self._kube, name)

@@ -1,4 +1,4 @@
-"""The brake's memory: VMs that left a target pool while they had no Node, whoever removed them."""
+"""Recent removals of VMs that had no Node, by any writer. The brake counts them."""
 
 from collections import deque
 from collections.abc import Mapping
@@ -12,7 +12,7 @@ from lbsync.util import clock
 
 
 class RecentRemovals:
-    """By target pool, the VMs that left it without a Node within the brake's memory."""
+    """By target pool, the VMs that left it without a Node in the last `MEMORY` seconds."""
 
     def __init__(self) -> None:
         self._left: dict[str, deque[tuple[float, Members]]] = {}
@@ -32,7 +32,7 @@ class RecentRemovals:
         return entries[0][1] if len(entries) == 1 else NO_MEMBERS.union(*(members for _, members in entries))
 
     def count(self, pool: TargetPool, desired: DesiredMembers) -> int:
-        """One whose VM has since been deleted was a real death, and speaks against no later removal."""
+        """How many removals count towards the brake. One whose VM has since been deleted does not."""
         removed = self._of(pool.name)
         return len((removed & desired.having(Verdict.NODE_GONE)) - pool.members) if removed else 0
 

@@ -10,8 +10,8 @@ from lbsync.telemetry import audit
 from lbsync.telemetry.audit import AuditAction
 from lbsync.util import clock
 
-# Any change of a Node leaves states unknown for the moment that the next read takes. That is no news.
-# Nor is a target pool that is missing for a moment, as its Service comes or goes.
+# Seconds before an unknown state is reported. Any change of a Node makes states unknown until the next read,
+# and a target pool is briefly missing while its Service is created or deleted.
 _BRIEF_DOUBT = 10.0
 _LOOK_EVERY = 0.5
 
@@ -26,7 +26,7 @@ class StateChange(NamedTuple):
     """None when it no longer has a load balancer."""
 
     def record(self, *, standby: bool = False) -> None:
-        """Puts it in the audit log."""
+        """Writes the change to the audit log."""
         state = self.after or "gone"
         audit.record(
             AuditAction.SERVICE_STATE,
@@ -39,7 +39,7 @@ class StateChange(NamedTuple):
 
 
 class ServiceStates:
-    """Turns a series of snapshots into changes of state. A Service that is first seen well is no change."""
+    """Turns snapshots into changes of state. A Service that is healthy when first seen gives none."""
 
     def __init__(self) -> None:
         self._reported: dict[str, Reachability] = {}
@@ -47,7 +47,7 @@ class ServiceStates:
 
     @property
     def in_doubt(self) -> bool:
-        """Whether a later snapshot may give a change, though nothing else happens."""
+        """Whether a change is being delayed, so that a later snapshot may report it with no new event."""
         return bool(self._unknown_since)
 
     def changes(self, snapshot: Snapshot) -> list[StateChange]:
@@ -72,7 +72,7 @@ class ServiceStates:
 
 
 async def record_changes(snapshot: Callable[[], Snapshot]) -> NoReturn:
-    """For a command: puts each change in the audit log, up to the moment at which it is cancelled."""
+    """Writes each change of state to the audit log until cancelled, and checks once more then."""
     states = ServiceStates()
 
     def look() -> None:

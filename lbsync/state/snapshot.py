@@ -30,9 +30,9 @@ class Snapshot:
 
     location: Location
     parts: Part
-    """Those that have been read, whole or not."""
+    """The parts that have been read, completely or not."""
     gaps: Sequence[Gap]
-    """All that it lacks of those parts."""
+    """The data in those parts that could not be read or parsed."""
     version: Version
     nodes: Mapping[str, Node]
     owners: Owners
@@ -40,21 +40,21 @@ class Snapshot:
     """By Service key. A Service whose endpoints are not known has no entry."""
     region: Region
     missing_target_pools: frozenset[str]
-    """Those that a whole list lacked, though their Services had addresses. Any other may just be new."""
+    """Target pools that a full list lacked though their Services had addresses. Others may just be new."""
     recent_removals: Mapping[str, int]
-    """By target pool, for the brake."""
+    """By target pool, the number of recent removals that count towards the brake."""
     operations: Mapping[str, Sequence[Operation]]
-    """By target pool, those that were found unfinished."""
+    """By target pool, the operations that were found unfinished."""
 
     def gaps_in(self, parts: Part) -> list[Gap]:
         return [gap for gap in self.gaps if gap.part in parts]
 
     def has(self, parts: Part) -> bool:
-        """Whether these have been read whole, so that what is missing from them does not exist."""
+        """Whether `parts` were read without gaps, so that anything missing from them does not exist."""
         return parts in self.parts and not self.gaps_in(parts)
 
     def require(self, parts: Part) -> None:
-        """Raises the reason for the first gap in them."""
+        """Raises the problem of the first gap in `parts`, if there is one."""
         for gap in self.gaps_in(parts):
             raise gap.problem
 
@@ -71,12 +71,12 @@ class Snapshot:
     def groups(
         self, *, zones: Container[str] | None = None, service: str | None = None
     ) -> frozenset[BackendGroup]:
-        """Those of backend services that may hold a node. `zones`, or a Service's key, narrows them."""
+        """The backend groups that may hold a node. `zones`, or a Service's key, narrows them."""
         return self.region.groups_of(self.owners, zones=zones, service=service)
 
     @cached_property
     def load_balancers(self) -> Sequence[LoadBalancer]:
-        """All in the region, of every kind, ours or not."""
+        """All load balancers in the region, of every kind, ours or not."""
         return tuple(self.region.load_balancers(self.owners))
 
     @property
@@ -98,7 +98,7 @@ class Snapshot:
 
     @property
     def home(self) -> Location:
-        """`location`, with the project's ID where it was given by number: objects spell it by its ID."""
+        """`location`, with a project number replaced by the project ID, which is how objects name it."""
         ids = {node.project for node in self.nodes.values() if node.project}
         return Location(ids.pop(), self.location.region) if len(ids) == 1 else self.location
 
@@ -117,7 +117,7 @@ class Snapshot:
 
     @cached_property
     def reachability(self) -> Mapping[str, Reachability]:
-        """By Service key, the state of each that has or had a load balancer and is not being deleted."""
+        """By key, the state of each Service that has or had a load balancer and is not being deleted."""
         states = {
             key: reachability(
                 service,
@@ -138,14 +138,14 @@ class Snapshot:
         return states | dict.fromkeys(self.awaiting_rules, Reachability.UNKNOWN)
 
     def _state_when_not_found(self, service: Service, *, read: bool) -> Reachability:
-        """`read` is whether a list that would have shown its load balancer has been read whole."""
+        """The state of a Service with no load balancer. `read` is whether the list was complete."""
         # Where no load balancer at all was found, we may be looking in the wrong place.
         whole = self.serving and not self.gaps_in(LISTS & ~Part.NODES)
         return Reachability.DOWN if read and whole else Reachability.UNKNOWN
 
     @cached_property
     def awaiting_rules(self) -> list[str]:
-        """The Services of which only the forwarding rules, which could not be read, say what serves them."""
+        """The Services whose load balancer is unknown because the forwarding rules could not be read."""
         if not self.gaps_in(Part.RULES):
             return []
         unsure = (*maybe_restored(self.target_pools, self.balanced), *self.without_target_pool())
@@ -169,7 +169,10 @@ class Snapshot:
         ]
 
     def without_backend_service(self) -> list[Service]:
-        """Likewise for a backend service. Empty where those have not been listed whole."""
+        """The Services that have an address but lack their backend service.
+
+        Empty unless the backend services were listed completely.
+        """
         return [
             service
             for service in (self.balanced.values() if self.has(Part.BACKEND_SERVICES) else ())
@@ -179,7 +182,10 @@ class Snapshot:
         ]
 
     def none_found(self) -> Problem | None:
-        """Set when Services have addresses and no load balancer serves any: we may be in the wrong place."""
+        """A Problem if Services have addresses but none has a load balancer.
+
+        The project or region is then probably wrong.
+        """
         expected = {s.key: name for name, s in self.balanced.items() if s.address and not s.other_balancer}
         if self.serving or self.gaps_in(Part.TARGET_POOLS):
             return None
@@ -203,17 +209,17 @@ class Snapshot:
             raise problem
 
     def plan(self, name: str, scope: Scope) -> Plan | None:
-        """With the next step only. None for a target pool that is gone, or not ours to write to."""
+        """A target pool's plan, with only its next step. None if it is gone or not ours to write to."""
         given = self._plan_input(name)
         return planning.plan(given, self.desired, scope) if given else None
 
     def forecast_of(self, name: str, scope: Scope, *, force: bool = False) -> Plan | None:
-        """With every step to the end."""
+        """Like `plan`, but with all the steps."""
         given = self._plan_input(name)
         return planning.forecast(given, self.desired, scope, force=force) if given else None
 
     def forecast(self, scope: Scope, *, force: bool = False) -> list[Plan]:
-        """That for every target pool in scope, in the order of their Services' names."""
+        """The full plan of every target pool in scope, sorted by Service."""
         plans = (self.forecast_of(name, scope, force=force) for name in self.balanced)
         return sorted(filter(None, plans), key=lambda plan: plan.service.key)
 

@@ -1,4 +1,4 @@
-"""What we know of the target pools: the last reads, with our own writes applied."""
+"""The cache of target pools: the last reads, with our own writes applied."""
 
 import asyncio
 import contextlib
@@ -26,9 +26,10 @@ log = structlog.get_logger()
 # A new Service's target pool is looked for this many times. After that a resync finds it.
 _LOOKS, _LOOK_AGAIN = 5, Backoff(2.0, 30.0)
 _FEW = 10
-# Seconds that a list of operations waits for more target pools to need it. Their writes fail together.
+# Seconds to delay a list of operations so that more target pools can share it. Their writes tend to fail
+# together.
 _GATHER = 1.0
-# The share of the reads that such lists may take, when one follows another.
+# The share of the read budget that repeated lists of operations may use.
 _LIST_SHARE = 1 / 4
 
 _Overlap = dict[str, Members]
@@ -39,13 +40,13 @@ class TargetPools:
     """The region's target pools, and the operations on them."""
 
     def __init__(self, compute: Compute, on_change: Callable[[Collection[str]], None]) -> None:
-        """`on_change` gets the names of those that a read has found different."""
+        """`on_change` is called with the names of the target pools that a read has found changed."""
         self.items: dict[str, TargetPool] = {}
         self.malformed: Collection[str] = ()
         self.operations: dict[str, tuple[Operation, ...]] = {}
-        """By target pool, those that were found unfinished and whose outcome has not been read since."""
+        """By target pool, the unfinished operations whose outcome has not been read yet."""
         self.operations_error: Problem | None = None
-        """Why some may be missing: their list failed, or was cut short."""
+        """Why `operations` may be incomplete: the list failed, or was cut short."""
         self.typical_size = 0
         self._compute = compute
         self._on_change = on_change
@@ -68,7 +69,8 @@ class TargetPools:
     async def load_operations(self, priority: Priority, *, optional: bool = False) -> None:
         """Notes the operations that others have left running, as far as they can be listed.
 
-        An `optional` list gets a few seconds in all. It suits a writer, but can prove no absence.
+        An `optional` list gets a few seconds in all. That is enough before writing, but cannot prove that no
+        operation is running.
         """
         listed = await self._list_operations(priority, optional=optional)
         self.operations, self.operations_error = {}, listed.error
@@ -76,7 +78,10 @@ class TargetPools:
             self.note_operation(operation.target_pool or "", operation)
 
     async def load_operations_of(self, name: str, waiter: Waiter) -> None:
-        """The same for one target pool, and optional. Raises only when that cannot be read either."""
+        """Like an optional `load_operations`, for one target pool.
+
+        Raises only if the target pool cannot be read either.
+        """
         listed = await self._shared_operations()
         denied = isinstance(listed.error, errors.ComputeDenied)
         if listed.error and not (denied or listed.too_slow):
@@ -90,12 +95,12 @@ class TargetPools:
                 self.note_operation(name, operation)
 
     def note_operation(self, name: str, operation: Operation) -> None:
-        """This one may still be running on the target pool."""
+        """Records an operation that may still be running on the target pool."""
         others = (it for it in self.operations.get(name, ()) if it.name != operation.name)
         self._set_operations(name, (*others, operation))
 
     def forget_operations(self, name: str, ended: Collection[Operation]) -> None:
-        """These have ended, and the target pool has been read since."""
+        """Drops operations that have ended. Call it only after rereading the target pool."""
         self._set_operations(name, tuple(it for it in self.operations.get(name, ()) if it not in ended))
 
     async def load(self, priority: Priority) -> None:
@@ -121,7 +126,11 @@ class TargetPools:
 
     @contextlib.contextmanager
     def writing(self, name: str, members: Members) -> Iterator[None]:
-        """A read that overlaps this block may show these members from before the write, or from after."""
+        """Marks a write in progress.
+
+        A read that overlaps it may show these members from before or after the write, so the cache keeps its
+        own view of them.
+        """
         self._writing[name] = members
         for overlap in self._overlaps.values():
             overlap[name] = overlap.get(name, NO_MEMBERS) | members
@@ -135,7 +144,7 @@ class TargetPools:
             self.items[name] = replace(pool, members=shared(step.after(pool.members)))
 
     def expect(self, name: str, *, at_once: bool) -> None:
-        """A Service has changed in a way that makes Google's controller build its target pool."""
+        """Starts polling for a target pool that Google's controller is about to create."""
         self._expected[name] = (clock.now(), 0) if at_once else (clock.now() + _LOOK_AGAIN.first, 1)
         self._wake.set()
 
@@ -169,10 +178,10 @@ class TargetPools:
                     self._expected.setdefault(name, (clock.now() + _LOOK_AGAIN.delay(looks + 1), looks + 1))
 
     async def _shared_operations(self) -> OperationList:
-        """A list that began after this call did. Callers that come together share it."""
+        """Lists the operations, starting after this call. Concurrent callers share one list."""
 
         async def read() -> OperationList:
-            # Any of those who share it may have a rescue to make.
+            # Any of the callers may be about to make a rescue.
             listed = await self._list_operations(Priority.RESCUE, optional=True)
             self._next_list = clock.now() + self._compute.api.budget.share(_LIST_SHARE).interval(listed.pages)
             return listed
@@ -182,7 +191,7 @@ class TargetPools:
     async def _list_operations(self, priority: Priority, *, optional: bool) -> OperationList:
         listed = await self._compute.running_operations(Waiter(priority), optional=optional)
         if listed.error:
-            # A write that meets one is refused or queued, and either is safe.
+            # A write that collides with an unknown operation is refused or queued, and either is safe.
             log.info("Cannot list unfinished operations", error=listed.error.cause)
         return listed
 

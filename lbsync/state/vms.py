@@ -1,4 +1,4 @@
-"""What we know of the VMs, and when each is to be looked at again."""
+"""The cache of VM states, and the schedule for reading them again."""
 
 import asyncio
 from collections import defaultdict
@@ -35,7 +35,7 @@ class _VmRecord:
     """Only a read that began after this tick counts."""
     state: VmState = VmState.UNKNOWN
     seen: bool = False
-    """Compute has shown it at some time, so it is not a hidden one."""
+    """Whether Compute has ever shown the VM. If so, "not found" means deleted rather than hidden."""
     reads: int = 1
     """How many reads in a row have found this state."""
 
@@ -45,7 +45,7 @@ class _VmRecord:
 
 
 class Vms:
-    """Compute's answers about VMs. No watch reports a change, so those in question are read again."""
+    """The VMs' states. Compute has no watch, so VMs whose state matters are polled."""
 
     def __init__(self, compute: Compute, on_change: Callable[[], None]) -> None:
         self.failures: dict[str, errors.ComputeError] = {}
@@ -54,7 +54,7 @@ class Vms:
         self._on_change = on_change
         self._readings: dict[VmRef, _VmRecord] = {}
         self.outsiders: dict[VmRef, VmState] = {}
-        """The members of load balancers that are not ours, as of the last survey."""
+        """The members of load balancers that are not ours, as of the last `survey`."""
         self._due: dict[VmRef, float] = {}
         self._checks: dict[str, list[Waiter]] = {}
         """By zone, the reads of the one check that is under way there."""
@@ -71,11 +71,11 @@ class Vms:
         return [Gap(Part.VMS, error, (zone,)) for zone, error in sorted(self.failures.items())]
 
     def track(self, vms: Collection[VmRef]) -> None:
-        """Keeps readings of just these. Only a read that begins after a VM's first call counts for it."""
+        """Keeps the state of only these VMs. Only reads that begin after a VM is first tracked count."""
         self._readings = {vm: self._readings.get(vm) or _VmRecord(clock.tick()) for vm in vms}
 
     def keep_checking(self, vms: Iterable[VmRef]) -> None:
-        """These are the VMs whose verdict hangs on their state."""
+        """Sets the VMs to poll: those whose verdict depends on their state."""
         now, earlier = clock.now(), self._due
         self._due = {}
         for vm in vms:
@@ -85,7 +85,7 @@ class Vms:
         self._wake.set()
 
     def forget(self, vm: VmRef) -> None:
-        """Something has happened that the reading, and any read under way, may predate."""
+        """Resets the VM's state to unknown, and ignores reads that are already under way."""
         if vm in self._readings:
             self._readings[vm] = _VmRecord(clock.tick(), seen=self._readings[vm].seen)
 
@@ -99,7 +99,7 @@ class Vms:
 
     @property
     def swept_by(self) -> float:
-        """Until when a sweep is worth waiting for. A zone that is slower than that holds up nothing."""
+        """The time until which writes should wait for a sweep. A slower zone does not delay them."""
         limit = self._swept_at + _SWEEP_TAKES
         return limit if clock.now() < limit and self._unswept() else self._swept_at
 
@@ -107,12 +107,12 @@ class Vms:
         return [vm for vm, reading in self._readings.items() if reading.floor < self._sweep]
 
     def recheck(self, vms: Iterable[VmRef]) -> None:
-        """Reads them again now. Until then the readings stand."""
+        """Schedules an immediate read of these VMs. Their cached states stay valid until then."""
         self._due |= dict.fromkeys((vm for vm in vms if vm in self._readings), clock.now())
         self._wake.set()
 
     async def confirm(self, vms: Members, priority: Priority) -> None:
-        """Returns once they have been read afresh. Callers that come together share the reads."""
+        """Reads these VMs afresh. Concurrent callers share the reads."""
 
         async def read(these: Collection[VmRef]) -> dict[VmRef, None]:
             await tasks.gather(*(self._get(vm, Waiter(priority)) for vm in these))
@@ -151,7 +151,7 @@ class Vms:
         raise AssertionError("unreachable")
 
     def _hurry_for(self, vm: VmRef) -> None:
-        """A rescue may wait for a VM that has not been read, and so for the check that is ahead of it."""
+        """Raises the priority of the zone's running check if this VM is unread: a rescue may wait for it."""
         if self.state(vm) is VmState.UNKNOWN:
             for waiter in self._checks[vm.zone]:
                 waiter.reprioritize(Priority.RESCUE)
@@ -189,7 +189,7 @@ class Vms:
         self._record({vm: found.get(vm.name, otherwise) for vm in self._readings if vm.zone == zone}, began)
 
     def _failed(self, zone: str, error: errors.ComputeError) -> VmState:
-        # A denial during a load is raised, and need not be told twice.
+        # `Cache.read` raises a denial during the first read, so that is not logged as well.
         if zone not in self.failures and (self._following or not isinstance(error, errors.ComputeDenied)):
             log.warning("Cannot read a zone's VMs; none of them is removed", zone=zone, error=error.cause)
         self.failures[zone] = error
@@ -202,7 +202,7 @@ class Vms:
             if reading is None:
                 continue
             if reading.floor > began:
-                # It began earlier, but after a retry its answer may be the newer: the VM may have returned.
+                # This read began earlier, but after a retry its answer may be newer: the VM may be back.
                 if state.exists and reading.state.missing:
                     self.forget(vm)
                     changed = True

@@ -29,7 +29,7 @@ KIND = "AuditRecord"
 
 
 class AuditAction(enum.StrEnum):
-    """What a record is about."""
+    """The kind of event that a record describes."""
 
     WRITE = "write"
     NODE_MARK = "node-mark"
@@ -47,7 +47,7 @@ class AuditOutcome(enum.StrEnum):
     SUCCEEDED = "succeeded"
     FAILED = "failed"
     UNKNOWN = "unknown"
-    """It was sent, and no answer says whether it took effect."""
+    """The change was sent, but no answer shows whether it took effect."""
 
 
 @dataclass(slots=True)
@@ -110,7 +110,7 @@ def because(reason: str) -> Iterator[None]:
 
 
 def record(action: AuditAction, **details: Any) -> None:
-    """Never raises, and never waits for a reader. `details` are the record's fields, in camel case."""
+    """Appends a record, without raising or blocking. `details` are its fields, in camel case."""
     if audit_log := _current.get():
         reason = _reason.get() or f"lbsync {audit_log.actor.get('command')}"
         audit_log.append(action, {"reason": reason} | details)
@@ -127,7 +127,7 @@ def timestamp(when: float) -> str:
 
 
 def open_audit_log(path: str, command: str, wall_time: Callable[[], float]) -> AuditLog:
-    """`-` is stdout. Raises a Problem when the file cannot be opened."""
+    """Opens the audit log at `path`, or on stdout for `-`. Raises a Problem if that fails."""
     try:
         user = getpass.getuser()
     except (KeyError, OSError):  # A container's user often has no name.
@@ -143,7 +143,10 @@ def open_audit_log(path: str, command: str, wall_time: Callable[[], float]) -> A
 
 
 def _appender(path: str) -> Callable[[str], None]:
-    """Each line is one append, so that processes can share a file. A pipe that is full fails, not blocks."""
+    """A function that appends a line in one write, so that processes can share the file.
+
+    Writing to a full pipe fails rather than blocks.
+    """
     try:
         descriptor = os.open(path, os.O_WRONLY | os.O_APPEND | os.O_CREAT | os.O_NONBLOCK, 0o640)
     except OSError as error:

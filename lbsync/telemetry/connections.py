@@ -88,7 +88,10 @@ async def listen(
     tls: ssl.SSLContext | None = None,
     handshake_timeout: float | None = None,
 ) -> AsyncIterator[int]:
-    """Yields the port. `serves` and `option` name the server and its address in an error."""
+    """Accepts connections, and yields the port.
+
+    For errors, `serves` names the server and `option` the flag that sets its address.
+    """
     loop = asyncio.get_running_loop()
     host, port = address
 

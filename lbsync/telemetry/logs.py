@@ -42,7 +42,7 @@ class _Repeats:
         return {**event, "repeats": "not logged for up to a minute"} if seen == MAX_REPEATS else event
 
     def filter(self, record: logging.LogRecord) -> bool:
-        """For a library's record, whose later lines may name another socket each time."""
+        """Filters a library's records by their first line. Later lines may name a new socket each time."""
         return self._count(record.getMessage().partition("\n")[0]) <= MAX_REPEATS
 
     def _count(self, line: str) -> int:
@@ -84,7 +84,7 @@ def configure(level: str, log_format: str, *, colors: bool = False) -> None:
 
 
 def _without_os_traceback(_logger: object, _method: str, event: EventDict) -> EventDict:
-    """A broken socket or a full file table is a condition, not a bug, and one line says all of it."""
+    """Replaces an OSError's traceback with its message. A broken socket or full file table is no bug."""
     if event.get("exc_info") and isinstance(event["exc_info"][1], OSError):
         event["error"] = str(event.pop("exc_info")[1])
     return event

@@ -10,7 +10,7 @@ from lbsync import __version__
 
 
 class OnScrape(Collector):
-    """Metrics that are read off the state, and so cannot fall out of step with it."""
+    """Computes metrics from the current state at each scrape, so that they are never stale."""
 
     def __init__(self, read: Callable[[], Iterable[Metric]]) -> None:
         self._read = read

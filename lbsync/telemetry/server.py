@@ -20,10 +20,13 @@ MAX_CONNECTIONS = 32
 async def serve(
     address: tuple[str | None, int], registry: CollectorRegistry, *, ready: Callable[[], bool]
 ) -> AsyncIterator[int]:
-    """Yields the port. Collectors run on the event loop, so they see a consistent state without locks."""
+    """Serves the endpoints, and yields the port.
+
+    Collectors run on the event loop, so they see a consistent state without locks.
+    """
 
     async def healthz(_: web.Request) -> web.Response:
-        # An answer shows that the loop turns. A restart cures no outage of an API, so none fails this.
+        # Shows only that the event loop runs. An API outage does not fail it, as a restart would not help.
         return web.Response(text="ok\n")
 
     async def readyz(_: web.Request) -> web.Response:

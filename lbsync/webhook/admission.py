@@ -25,7 +25,7 @@ from lbsync.webhook.review import AdmissionRequest, Answer, Decision
 log = structlog.get_logger()
 
 _CONTAINER_CLUSTERS = Resource("containerclusters", "container.cnrm.cloud.google.com", "v1beta1")
-# Seconds kept back from waiting for backend services, in which to answer with what is known.
+# Seconds before the deadline at which to stop waiting for backend services and answer with what is known.
 _TO_ANSWER = 0.5
 _OVERRIDE = f"To go ahead unchecked, annotate the object {ALLOW_DELETE}=true."
 _TRY_LATER = "Try again in a minute, or give the webhook more --reads-per-minute."
@@ -66,7 +66,7 @@ class Admission:
         await asyncio.gather(self._reads.close(), *self._marking.values(), return_exceptions=True)
 
     async def decide(self, request: AdmissionRequest, within: float, *, may_drain: bool = True) -> Answer:
-        """Always answers, within so many seconds. Whatever goes wrong is a refusal.
+        """Answers within `within` seconds. Any error becomes a refusal.
 
         Without `may_drain` the caller is not known to be the API server, and a refusal starts no drain.
         """
@@ -103,9 +103,13 @@ class Admission:
         return await self._examine(await self._placed(declared), arrived, deadline)
 
     async def _examine(self, target: Target, arrived: int, deadline: float) -> GuardResult:
-        """An old read may refuse, but only one that began after the request may admit it.
+        """Checks the node pool.
 
-        The exception is a retry after "still checking", for NEGs that its nodes cannot have joined since.
+        A cached read can justify a refusal, but allowing the request needs a read that began after it
+        arrived.
+
+        The exception is a retry after "still checking", which may reuse reads of NEGs that its nodes cannot
+        have joined since.
         """
         oldest = clock.now() - KEPT_FOR_RETRY
         self._told_to_retry = {key: when for key, when in self._told_to_retry.items() if when > oldest}
@@ -130,7 +134,7 @@ class Admission:
         return finding
 
     async def _subject(self, request: AdmissionRequest) -> Declared | Answer:
-        """The node pool that the request would take away, or the answer if it takes none."""
+        """The node pool that the request would delete or scale to zero, or the answer if there is none."""
         kind, old, new = request.kind, request.old_object, request.object
         if kind not in objects.KINDS:
             unknown = f"{clip(kind[1], 60)}.{clip(kind[0], 80)} is not a kind that lbsync guards."
@@ -157,7 +161,10 @@ class Admission:
         return before
 
     async def _placed(self, declared: Declared) -> Target:
-        """Config Connector may name a ContainerCluster object, which need not share its cluster's name."""
+        """The target, with its cluster's real name.
+
+        Config Connector may refer to a ContainerCluster object, whose name can differ from its cluster's.
+        """
         target = declared.target
         if declared.cluster_object is None or self._policy.remote:
             return target
@@ -167,8 +174,9 @@ class Admission:
                 objects.cluster_name(await self._get(_CONTAINER_CLUSTERS, name, namespace))
             )
         except (errors.KubeNotFound, errors.Forbidden) as error:
-            # The object's name is only a guess at the cluster's. Left unplaced, the node pool is checked as
-            # ours unless its VMs say otherwise, and is never drained on the guess.
+            # The object's name is only a guess at the cluster's. With no cluster set, the node pool is
+            # checked as ours
+            # unless its VMs say otherwise, and is never drained on the guess.
             if name == self._policy.cluster:
                 return target.in_cluster(name) if target.groups else target
             return target.in_cluster(name) if isinstance(error, errors.KubeNotFound) else target
@@ -197,7 +205,7 @@ class Admission:
         # Anyone may be told of a drain that has been asked for already.
         may_drain = may_drain or all(map(marks.requested, finding.nodes))
         drains = may_drain and self._policy.drain_on_delete and not self._policy.warn_only
-        # A namesake in another cluster must never drain this cluster's nodes.
+        # A node pool of the same name in another cluster must never drain this cluster's nodes.
         if (
             drains
             and request.operation == "DELETE"
@@ -209,7 +217,10 @@ class Admission:
         return refusal
 
     async def _drain(self, finding: GuardResult, deadline: float) -> str:
-        """Marking a large node pool outlasts a request, so it goes on by itself and retries join it."""
+        """Requests a drain, and returns a message on its progress.
+
+        Marking a large node pool outlasts a request, so it runs in a background task that retries share.
+        """
         name = finding.target.name
         if name not in self._marking:
             self._marking[name] = asyncio.create_task(self._mark(finding))

@@ -32,7 +32,7 @@ class Bodies:
 
     @contextlib.asynccontextmanager
     async def read(self, http: web.Request) -> AsyncIterator[bytearray]:
-        """Raises Unread. The body counts as held until the block ends."""
+        """Reads the body, or raises BodyRefused. Its bytes count towards the limit until the block ends."""
         body = bytearray()
         try:
             await self._fill(body, http)

@@ -1,4 +1,4 @@
-"""Telling the API server from any other caller, so that no stranger can start a drain."""
+"""Authenticates the API server by a secret URL path, so that no other caller can start a drain."""
 
 import contextlib
 import hmac
@@ -41,7 +41,7 @@ class DrainToken:
         return self._token is not None and token.isascii() and hmac.compare_digest(token, self._token)
 
     async def refresh(self) -> None:
-        """A failure is raised only while a token is in use. Without one it becomes the `obstacle`."""
+        """Reads or registers the token. A failure raises if a token is in use, and else sets `obstacle`."""
         try:
             # After that many lost races, the next poll tries again.
             for _ in range(_RACES):

@@ -1,4 +1,4 @@
-"""Keeping something up to date by refreshing it again and again."""
+"""A polling loop with jitter."""
 
 import asyncio
 import random

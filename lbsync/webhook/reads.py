@@ -1,6 +1,6 @@
 """The guard's reads, shared between admission requests so that a storm of retries costs what one does.
 
-No read ends because a request gives up: the members of backend services can take longer than it may wait.
+A read continues after its request times out, because reading backend groups can take longer than a request.
 """
 
 import asyncio
@@ -22,19 +22,20 @@ from lbsync.util.shared_reads import SharedReads
 
 T = TypeVar("T")
 
-# A finished read may refuse again for this long.
+# Seconds for which a finished read can be reused to refuse a request.
 REUSE = 2.0
-# What a read of groups found waits this long for the retry of a request that could not wait for it.
+# Seconds for which a read of groups is kept for the retry of a request that timed out.
 KEPT_FOR_RETRY = 120.0
-# The least time from one read of a thing to the next; REUSE once a third of the read budget is gone.
+# The least time between two reads of the same data. REUSE applies once a third of the read budget is used.
 _GAP = 0.2
-# Far past any admission timeout: a slow read may still serve a retry, but a hung one must make way.
-# One of groups may first have to wait a minute for the budget, and then outrun it.
+# Timeouts for reads, far beyond any admission's: a slow read may still serve a retry, but a hung one must
+# end.
+# A read of groups may wait a minute for the budget, and then need more than a minute's budget.
 _LONGEST, _LONGEST_FOR_GROUPS = 60.0, 600.0
 
 
 class StillChecking(Problem):
-    """The read outlasts the request. It goes on, and a retry gets its outcome."""
+    """The request timed out before the read ended. The read continues, and a retry gets its result."""
 
     def __init__(self) -> None:
         super().__init__(
@@ -44,7 +45,7 @@ class StillChecking(Problem):
 
 
 class MayHaveJoined(Problem):
-    """The read outlasts the request, and an earlier one proves nothing of nodes that are not excluded."""
+    """There is no time for a new read, and nodes that are not excluded may have joined since the last."""
 
     def __init__(self) -> None:
         super().__init__(
@@ -54,7 +55,7 @@ class MayHaveJoined(Problem):
 
 
 class _Joinable:
-    """The VMs that may have joined a NEG since some read began: not excluded then, or changed since."""
+    """The VMs that may have joined a NEG since a read began: those not excluded then, or changed since."""
 
     def __init__(self, snapshot: Snapshot) -> None:
         self.vms = {vm for vm in snapshot.desired.node_of if not _is_excluded(snapshot, vm)}
@@ -84,7 +85,7 @@ class WebhookReads:
         self._clients = clients
 
     def since(self, tick: int, *, deadline: float, is_retry: bool) -> GuardReads:
-        """For one request, reads that began after this tick. For 0, any that is running or just done."""
+        """One request's view: only reads that began after `tick`. With 0, any running or recent read."""
         return _RequestReads(
             self._clients, self.snapshots, tick, replica=self, deadline=deadline, is_retry=is_retry
         )
@@ -104,12 +105,12 @@ class _RequestReads(GuardReads):
     deadline: float
     """When to stop waiting for the members of backend services."""
     is_retry: bool
-    """An earlier request for the same node pool could not wait for its reads."""
+    """Whether an earlier request for the same node pool timed out waiting for its reads."""
 
     async def backend_groups(
         self, snapshot: Snapshot, groups: frozenset[BackendGroup], vms: Members
     ) -> Mapping[BackendGroup, GroupMembers]:
-        """A retry also gets a read from before its tick, of a group that none of `vms` can have joined."""
+        """Reads the groups. A retry reuses an older read of a group that none of `vms` can have joined."""
         shared, budget = self.replica.groups, self.clients.gce.budget
         self.replica.notice(snapshot)  # A read may have begun from an older snapshot than this.
         excluded = snapshot.has(Part.NODES) and all(_is_excluded(snapshot, vm) for vm in vms)
@@ -122,7 +123,8 @@ class _RequestReads(GuardReads):
         }
         missing = [key for key in keys if key not in found]
 
-        # A read that this request cannot wait for would then serve no retry either, and only delay the next.
+        # With nodes that are not excluded, a read that ends too late is useless to a retry too, and only
+        # delays the next read.
         now_or_never = bool(self.after) and self.is_retry and not excluded
         if now_or_never and len(missing) > budget.reads.limit - budget.reads.used:
             raise MayHaveJoined
@@ -132,7 +134,7 @@ class _RequestReads(GuardReads):
             return {key: (members[key[1]], joinable) for key in these}
 
         self.replica.joinable.add(joinable := _Joinable(snapshot))
-        # A read may refuse again for as long as the budget takes to earn it back.
+        # A read can be reused to refuse for as long as the budget takes to recover from it.
         max_age = max(REUSE, budget.share(1).interval(len(groups)))
         try:
             async with asyncio.timeout_at(self.deadline):
@@ -166,7 +168,10 @@ class _RequestReads(GuardReads):
 
 
 def _still_holds(group: BackendGroup, members: GroupMembers, joinable: _Joinable, vms: Members) -> bool:
-    """ingress-gce takes an excluded node out of its NEGs at once. Of no other group is that certain."""
+    """Whether an earlier read of the group is still valid for `vms`.
+
+    This holds only for ingress-gce's NEGs, from which it removes an excluded node at once.
+    """
     return group.is_neg and group.follows_nodes and not members.error and joinable.vms.isdisjoint(vms)
 
 
@@ -176,7 +181,7 @@ def _is_excluded(snapshot: Snapshot, vm: VmRef) -> bool:
 
 
 def _drain_states(snapshot: Snapshot) -> frozenset[tuple[VmRef, object]]:
-    """For each Node's VM, all that a drain or an undrain changes."""
+    """Each Node's VM, with the Node's fields that a drain or an undrain changes."""
     return frozenset(
         (node.vm, (node.uid, node.exclude_label, node.cordoned, frozenset(node.marks.items())))
         for node in snapshot.nodes.values()

@@ -75,7 +75,7 @@ async def run_webhook(
         else:
             keepers = [OwnCertificate(tls, clients, options.names)]
         token = None
-        # With neither job, the account has no right to the configuration.
+        # The account may access the configuration only if it starts drains or manages its own certificate.
         if has_cluster and (drains or not options.certificate_files):
             keepers.append(token := DrainToken(clients.kube, options.names.configuration, wanted=drains))
         await _first_refresh(keepers, options.start_within)
@@ -88,7 +88,7 @@ async def run_webhook(
 
 
 async def _first_refresh(keepers: list[_Keeper], within: float) -> None:
-    """Waits out an API server that is away. What only a person can cure ends the start."""
+    """Runs each first refresh, retrying while the API server is unavailable. Other errors raise."""
     with contextlib.suppress(TimeoutError):
         async with asyncio.timeout(within):
             while True:

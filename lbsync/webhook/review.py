@@ -23,7 +23,7 @@ class GroupVersionResource(msgspec.Struct, frozen=True):
 
 
 class UserInfo(Shape, frozen=True):
-    """Who has asked the API server for the change."""
+    """The user who asked the API server for the change."""
 
     username: str = ""
 
@@ -60,7 +60,7 @@ class Decision(enum.StrEnum):
     ALLOWED = "allowed"
     REFUSED = "refused"
     UNKNOWN = "unknown"
-    """Refused, because it cannot tell."""
+    """Refused, because lbsync cannot tell whether the request is safe."""
     WARNED = "warned"
     """Allowed only by --warn-only."""
     BREAK_GLASS = "break_glass"
@@ -81,7 +81,7 @@ class Answer:
 
 
 def parse_review(body: bytes | bytearray) -> AdmissionRequest:
-    """Raises a Problem. The objects stay unparsed: their shape depends on their kind."""
+    """Parses a request, or raises a Problem. Its objects stay raw, as their shape depends on their kind."""
     try:
         request = msgspec.json.decode(body, type=_Review).request
     except (msgspec.DecodeError, UnicodeDecodeError) as error:

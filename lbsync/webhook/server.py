@@ -24,13 +24,14 @@ from lbsync.webhook.review import AdmissionRequest, Answer, Decision, parse_revi
 
 log = structlog.get_logger()
 
-# For the handshake, then for the headers, then for the body. The API server needs milliseconds.
+# Seconds allowed for each of the handshake, the headers and the body. The API server needs milliseconds.
 PATIENCE = 5.0
 # A TLS connection holds about a third of a MiB. The API server opens one for each review.
 MAX_CONNECTIONS = 256
-# Fewer, so that there are always connections to refuse the rest on.
+# Below MAX_CONNECTIONS, so that connections remain on which to refuse further reviews.
 MAX_REVIEWS = 224
-# Of two refusals the API server shows the first, and the one that starts a drain has more to say.
+# Seconds to delay a refusal on the path without the token. The API server shows the first of two refusals,
+# and the one that starts a drain says more.
 HEAD_START = 1.0
 _NO_DRAIN = "The webhook can start no drain, as its secret path is not registered."
 _DEFAULT_TIMEOUT, _LONGEST_TIMEOUT = 10, 30
@@ -38,7 +39,7 @@ _BUCKETS = (0.01, 0.05, 0.1, 0.25, 0.5, 1, 2, 5, 10, 30)
 
 
 def time_to_answer(timeout: str) -> float:
-    """The API server says in the URL how long it will wait. A reason must reach it before that."""
+    """Seconds in which to answer, given the `timeout` that the API server puts in the URL."""
     match = re.fullmatch(r"([0-9]{1,4})s", timeout)
     seconds = min(max(int(match[1]), 1), _LONGEST_TIMEOUT) if match else _DEFAULT_TIMEOUT
     # It rounds up, so as much as a second of that may be gone already.
@@ -142,7 +143,10 @@ def _could_start_a_drain(request: AdmissionRequest, answer: Answer) -> bool:
 
 
 def _closing(response: web.Response) -> web.Response:
-    """One request a connection: idle ones can then be dropped early without racing the API server's reuse."""
+    """Closes the connection after this response.
+
+    With no reuse, idle connections can be dropped early without racing the API server's next request.
+    """
     response.force_close()
     return response
 
@@ -155,7 +159,7 @@ async def serve(
     registry: CollectorRegistry,
     token: DrainToken | None = None,
 ) -> AsyncIterator[int]:
-    """Yields the port. At the end, requests under way are still answered.
+    """Serves the webhook, and yields its port. On exit, requests under way are still answered.
 
     Only a request whose path ends in the `token` can start a drain.
     """
