@@ -44,7 +44,7 @@ def most_look_dead(nodes: Collection[Node], dead: Collection[str], version: Vers
 
 
 @dataclass(frozen=True, slots=True)
-class _Death:
+class _DeadSince:
     """The time from which one Node has looked dead."""
 
     uid: str
@@ -57,7 +57,7 @@ class _Fences:
     def __init__(self, cache: Cache, after: float | None) -> None:
         self._cache = cache
         self._after = after
-        self._dead: Mapping[str, _Death] = {}
+        self._dead: Mapping[str, _DeadSince] = {}
         self._suspended: Collection[str] = ()
         self._resumed: Mapping[str, float] = {}
         """By UID, when a Node was first seen without the taint of a suspension."""
@@ -87,7 +87,7 @@ class _Fences:
         if self._after is None:
             return NodePatches(lift)
         self._note_resumptions(nodes)
-        self._dead = {node.name: self._death(node) for node in nodes if self._looks_dead(node)}
+        self._dead = {node.name: self._dead_since(node) for node in nodes if self._looks_dead(node)}
         left = {
             name: death.since + self._after - clock.now()
             for name, death in self._dead.items()
@@ -110,7 +110,7 @@ class _Fences:
         self._resumed = {node.uid: resumed[node.uid] for node in nodes if node.uid in resumed}
         self._suspended = [node.uid for node in nodes if _suspended(node)]
 
-    def _death(self, node: Node) -> _Death:
+    def _dead_since(self, node: Node) -> _DeadSince:
         since = clock.now()
         if node.unready_since is not None:
             # The Node's own timestamp outlasts a change of leader, and starts anew after a short recovery.
@@ -118,9 +118,11 @@ class _Fences:
             # It was NotReady all through a suspension, which does not count.
             since = max(since, self._resumed.get(node.uid, since))
             if self._vm(node) in _RUNS:
-                return _Death(node.uid, since)
+                return _DeadSince(node.uid, since)
         known = self._dead.get(node.name)
-        return known if known and known.uid == node.uid and known.since < since else _Death(node.uid, since)
+        return (
+            known if known and known.uid == node.uid and known.since < since else _DeadSince(node.uid, since)
+        )
 
     def _vm(self, node: Node) -> VmState:
         return self._cache.desired.state(node.vm)

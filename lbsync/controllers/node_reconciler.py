@@ -75,7 +75,7 @@ async def reconcile_nodes(
             due = [c for c in patches.now if not (t := tried.get(c.node.name)) or now >= t.retry_at]
             if due and may_write():
                 batch = due[:AT_ONCE]
-                succeeded = await _do(cache, batch, may_write)
+                succeeded = await _apply(cache, batch, may_write)
                 for patch in batch:
                     last = tried.get(patch.node.name)
                     number = last.number + 1 if last else 1
@@ -87,7 +87,7 @@ async def reconcile_nodes(
                 await changes.next(None if patches.again_in is None else max(0, patches.again_in - pause))
 
 
-async def _do(cache: Cache, patches: list[NodePatch], may_write: MayWrite) -> bool:
+async def _apply(cache: Cache, patches: list[NodePatch], may_write: MayWrite) -> bool:
     failures: dict[str, KubeError] = {}
     for what in dict.fromkeys(patch.what for patch in patches):
         edits = {patch.node.name: pinned(patch.node, patch.edit) for patch in patches if patch.what == what}

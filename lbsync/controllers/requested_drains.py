@@ -43,17 +43,17 @@ async def _drain(controller: Controller, changes: Changes, may_write: MayWrite) 
     # Whoever asked for the node pool's deletion has agreed to lose what is on its disks.
     options, requests = DrainOptions(delete_emptydir_data=True), _Requests(controller.cache.snapshot())
     runner = Runner(controller, options, marks.Driver.DAEMON, requests.select, may_write)
-    news, failures = _Log(runner), 0
+    drain_log, failures = _DrainLog(runner), 0
     while _any_requested(controller):
         try:
-            await runner.run(news.tell, verify=False)  # The webhook verifies, at the next delete.
+            await runner.run(drain_log.tell, verify=False)  # The webhook verifies, at the next delete.
         except Problem as error:
             failures += 1
-            log.warning("Cannot go on with a requested drain", nodes=news.nodes, error=str(error))
+            log.warning("Cannot go on with a requested drain", nodes=drain_log.nodes, error=str(error))
             await asyncio.sleep(_RETRY.delay(failures))
         else:
             failures = 0
-            news.tell_done()
+            drain_log.tell_done()
             await asyncio.sleep(_PAUSE)
             await changes.next()
 
@@ -78,7 +78,7 @@ class _Requests:
         return sorted((n for n in nodes if marks.requested(n) or n.uid in joining), key=lambda n: n.name)
 
 
-class _Log:
+class _DrainLog:
     """Logs each wait that may need a person, once."""
 
     def __init__(self, runner: Runner) -> None:

@@ -23,22 +23,22 @@ async def keep_holds(controller: Controller, enabled: bool, *, may_write: MayWri
 
 def _holds(controller: Controller, snapshot: Snapshot) -> NodePatches:
     nodes = snapshot.nodes.values()
-    tainted = [node for node in nodes if node.scaling_down and _held(node)]
+    tainted = [node for node in nodes if node.scaling_down and _has_hold(node)]
     listed = _listed(controller, snapshot) if tainted else NO_MEMBERS
     lift = [
-        NodePatch(node, _lift, "Letting the autoscaler delete nodes")
+        NodePatch(node, _lift_hold, "Letting the autoscaler delete nodes")
         for node in tainted
         if node.vm not in listed
     ]
     # The autoscaler reads the annotation before it taints. After that it is too late to add one.
-    bare = [node for node in nodes if not node.scaling_down and not _held(node)]
-    hold = [NodePatch(node, _hold, "Holding nodes against scale-down") for node in bare]
+    bare = [node for node in nodes if not node.scaling_down and not _has_hold(node)]
+    hold = [NodePatch(node, _add_hold, "Holding nodes against scale-down") for node in bare]
     return NodePatches(lift + hold, again_in=1.0 if tainted else None)
 
 
 def _leftovers(snapshot: Snapshot) -> NodePatches:
     clear = partial(marks.delay_deletion, wanted=False)
-    held = filter(_held, snapshot.nodes.values())
+    held = filter(_has_hold, snapshot.nodes.values())
     return NodePatches([NodePatch(node, clear, "Clearing holds against scale-down") for node in held])
 
 
@@ -54,13 +54,13 @@ def _listed(controller: Controller, snapshot: Snapshot) -> Members:
     )
 
 
-def _held(node: Node) -> bool:
+def _has_hold(node: Node) -> bool:
     return marks.DELAY_DELETION in node.marks
 
 
-def _hold(node: Node) -> Json | None:
+def _add_hold(node: Node) -> Json | None:
     return None if node.scaling_down else marks.delay_deletion(node, wanted=True)
 
 
-def _lift(node: Node) -> Json | None:
+def _lift_hold(node: Node) -> Json | None:
     return marks.delay_deletion(node, wanted=False) if node.scaling_down else None

@@ -10,9 +10,9 @@ from lbsync.core.model import NO_MEMBERS, Members, Node, Version, VmRef, VmState
 from lbsync.core.names import host_name
 
 # When two Nodes name the same VM, the action that comes first here wins.
-_CAUTION = (Action.IN, Action.UNCHANGED, Action.DEPARTING, Action.OUT)
+_SAFEST_FIRST = (Action.IN, Action.UNCHANGED, Action.DEPARTING, Action.OUT)
 # These verdicts depend only on the VM, so a newer list of Nodes could not change them.
-_ON_THE_VM = (Verdict.VM_GONE, Verdict.VM_HIDDEN)
+_INDEPENDENT_OF_NODES = (Verdict.VM_GONE, Verdict.VM_HIDDEN)
 
 
 @dataclass(frozen=True, slots=True)
@@ -63,8 +63,8 @@ class DesiredMembers:
 
         `current` is whether `nodes` is complete and fresh enough to justify a removal. `unconfirmed` are VMs
         that another writer added or removed against our verdict, perhaps on newer data. `heartbeats` is keyed
-        by Node name. `outsiders` are the
-        members of load balancers that are not ours, get a state and no verdict.
+        by Node name. `outsiders` are the members of load balancers that are not ours; they get a state but no
+        verdict.
         """
         self.node_of: dict[VmRef, Node] = {}
         self.vm_of: dict[str, VmRef] = {}
@@ -81,7 +81,7 @@ class DesiredMembers:
             heartbeat = (heartbeats or {}).get(node.name if node else "", Heartbeat.UNKNOWN)
             state = resolve(vm, vms.get(vm, VmState.UNKNOWN), node, heartbeat, current=current and confirmed)
             found = verdict(node, state, version, current=current)
-            if not (confirmed or found in _ON_THE_VM):
+            if not (confirmed or found in _INDEPENDENT_OF_NODES):
                 found = Verdict.NODE_UNKNOWN
             self._record(vm, node, state, found)
 
@@ -105,7 +105,7 @@ class DesiredMembers:
         else:
             self._nodeless[vm.name] = vm
         earlier = self.verdicts.get(vm)
-        if earlier is None or _CAUTION.index(found.action) < _CAUTION.index(earlier.action):
+        if earlier is None or _SAFEST_FIRST.index(found.action) < _SAFEST_FIRST.index(earlier.action):
             self.verdicts[vm], self._states[vm] = found, state
             if node is not None:
                 self.node_of[vm] = node

@@ -12,8 +12,10 @@ def one_for_each_pod(endpoints: Iterable[Endpoint]) -> list[Endpoint]:
     A dual-stack Pod is in two slices, and the less ready endpoint is kept.
     """
     found: dict[object, Endpoint] = {}
-    true = (replace(each, ready=False) if each.ready and not each.available else each for each in endpoints)
-    for endpoint in sorted(true, key=lambda each: (each.ready, each.address)):
+    corrected = (
+        replace(each, ready=False) if each.ready and not each.available else each for each in endpoints
+    )
+    for endpoint in sorted(corrected, key=lambda each: (each.ready, each.address)):
         found.setdefault((endpoint.pod, endpoint.pod_uid) if endpoint.pod else endpoint, endpoint)
     return list(found.values())
 

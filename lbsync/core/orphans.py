@@ -28,8 +28,8 @@ def why_not_orphan(load_balancer: LoadBalancer, owners: Owners) -> str | None:
         return "Google's controller did not name it"
     if load_balancer.error:
         return "it cannot be read whole"
-    if strangers := owners.strangers(load_balancer.members):
-        return f"it holds {summarize_names([vm.name for vm in strangers])}, which may be another cluster's"
+    if foreign := owners.possibly_foreign(load_balancer.members):
+        return f"it holds {summarize_names([vm.name for vm in foreign])}, which may be another cluster's"
     return None if owners.complete else "not every Service can be read"
 
 
@@ -47,7 +47,7 @@ class Unowned:
         for rule in rules or ():
             self._rules_to[bool(rule.target_pool), rule.target_pool or rule.backend_service].append(rule)
         self._fails_over_to = {pool.backup_pool: pool.name for pool in pools.values()}
-        self._borrowers = _borrowers(owners, rules or ())
+        self._unserved_by_address = _unserved_by_address(owners, rules or ())
 
     def judge(self, load_balancer: LoadBalancer) -> LoadBalancer:
         """The same load balancer, with its ownership and its signs of use."""
@@ -63,7 +63,14 @@ class Unowned:
     def _use(self, load_balancer: LoadBalancer) -> OrphanUse:
         rules = self._rules_to[load_balancer.is_target_pool, load_balancer.name]
         pool = self._pools[load_balancer.name] if load_balancer.is_target_pool else None
-        service = next((self._borrowers[it.address] for it in rules if it.address in self._borrowers), None)
+        service = next(
+            (
+                self._unserved_by_address[it.address]
+                for it in rules
+                if it.address in self._unserved_by_address
+            ),
+            None,
+        )
         referrers = [
             f"forwarding rule {rule.name} {why}" for rule in rules if (why := why_not_own(rule, pool))
         ]
@@ -77,8 +84,10 @@ def why_not_own(rule: ForwardingRule, pool: TargetPool | None) -> str | None:
 
     `pool` is None for a backend service.
     """
-    googles = rule.name == pool.name if pool else has_stock_name(rule.name) or rule.name.startswith("k8s2-")
-    if not googles:
+    made_by_google = (
+        rule.name == pool.name if pool else has_stock_name(rule.name) or rule.name.startswith("k8s2-")
+    )
+    if not made_by_google:
         return "was made by someone else, and sends traffic to it"
     if pool and rule.target_pool != pool.name:
         return "has its name, and another target"
@@ -96,7 +105,7 @@ def maybe_restored(pools: Mapping[str, TargetPool], balanced: Mapping[str, Servi
     return [service for service in balanced.values() if service.key in named]
 
 
-def _borrowers(owners: Owners, rules: Iterable[ForwardingRule]) -> dict[str, Service]:
+def _unserved_by_address(owners: Owners, rules: Iterable[ForwardingRule]) -> dict[str, Service]:
     """By address, the Services that have no load balancer of their own.
 
     A Service restored from a backup has a new UID, and the old load balancer goes on serving its address.

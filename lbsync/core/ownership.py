@@ -110,7 +110,7 @@ class Owners:
         """The Service, of any type, whose UID gives this name."""
         return self.balanced.get(name) or self._of_any_type.get(name)
 
-    def strangers(self, members: Members) -> list[VmRef]:
+    def possibly_foreign(self, members: Members) -> list[VmRef]:
         """The members that may be another cluster's: no Node here names them, and they may exist."""
         desired = self.desired
         return [vm for vm in members if vm not in desired.node_of and desired.state(vm) is not VmState.ABSENT]

@@ -38,19 +38,23 @@ class Region:
         self, owners: Owners, *, zones: Container[str] | None = None, service: str | None = None
     ) -> frozenset[BackendGroup]:
         """The groups that may hold a node of this cluster. `zones`, or a Service's key, narrows them."""
-        claims = _Claims(self, owners)
+        evidence = _OwnerEvidence(self, owners)
         return frozenset(
             group
-            for each in claims.relevant
-            if service in (None, each.described_as, *(owner.key for owner in claims.proven(each)))
+            for each in evidence.relevant
+            if service in (None, each.described_as, *(owner.key for owner in evidence.proven(each)))
             for group in each.groups
             if zones is None or group.zone in zones
         )
 
     def has_unclaimed_backend_service(self, owners: Owners) -> bool:
         """Whether a backend service made by Google's controllers has no proven owner yet."""
-        claims = _Claims(self, owners)
-        return any(has_googles_name(self._read(it)) for it in claims.relevant if not claims.proven(it))
+        evidence = _OwnerEvidence(self, owners)
+        return any(
+            has_googles_name(self._as_load_balancer(it))
+            for it in evidence.relevant
+            if not evidence.proven(it)
+        )
 
     def _on_target_pools(self, owners: Owners) -> Iterator[tuple[LoadBalancer, list[Service]]]:
         for name, pool in self.target_pools.items():
@@ -58,12 +62,12 @@ class Region:
             yield LoadBalancer(LoadBalancerKind.TARGET_POOL, name, pool.members), [owner] if owner else []
 
     def _on_backend_services(self, owners: Owners) -> Iterator[tuple[LoadBalancer, list[Service]]]:
-        claims = _Claims(self, owners)
-        for each in claims.relevant:
-            found = self._read(each)
-            yield found, claims.proven(each) or claims.described(each, found.members)
+        evidence = _OwnerEvidence(self, owners)
+        for each in evidence.relevant:
+            found = self._as_load_balancer(each)
+            yield found, evidence.proven(each) or evidence.described(each, found.members)
 
-    def _read(self, service: BackendService) -> LoadBalancer:
+    def _as_load_balancer(self, service: BackendService) -> LoadBalancer:
         read = [self.groups[group] for group in service.groups if group in self.groups]
         uses_negs = any(group.is_neg for group in service.groups)
         return LoadBalancer(
@@ -89,7 +93,7 @@ class Region:
         return longest
 
 
-class _Claims:
+class _OwnerEvidence:
     """The evidence of which Service owns which backend service."""
 
     def __init__(self, region: Region, owners: Owners) -> None:
@@ -125,8 +129,8 @@ class _Claims:
         made_for = cluster_hash_in(backend.name)
         if made_for is None or not self._hashes or made_for in self._hashes:
             return False
-        namesake = self._unannotated(backend)
-        return not (namesake and namesake.on_backend_service)
+        described = self._unannotated(backend)
+        return not (described and described.on_backend_service)
 
     def _unannotated(self, backend: BackendService) -> Service | None:
         service = self._owners.services.get(backend.described_as or "")

@@ -80,7 +80,7 @@ class Election:
         self._term: Term | None = None
         self._new_term = asyncio.Event()
         self._changed = asyncio.Event()
-        self._asked = False
+        self._has_claimed = False
 
     @property
     def leading(self) -> bool:
@@ -111,26 +111,26 @@ class Election:
         """Runs the election, retrying through outages. Only a permanent error before `joined` raises."""
         failing = False
         while True:
-            began, asked = clock.now(), 0.0
+            began, retry_after = clock.now(), 0.0
             try:
                 await self._round()
                 self.joined.set()
                 failing = False
             except errors.KubeError as error:
-                passing = isinstance(error, errors.KubeUnavailable | errors.KubeThrottled | errors.Conflict)
-                if not passing and not self.joined.is_set():
+                transient = isinstance(error, errors.KubeUnavailable | errors.KubeThrottled | errors.Conflict)
+                if not transient and not self.joined.is_set():
                     raise
                 if not failing and not isinstance(error, errors.Conflict):
                     log.warning("Cannot read or renew the Lease", error=error.cause)
                     failing = True
-                self._lease, asked = None, error.retry_after
+                self._lease, retry_after = None, error.retry_after
             due = began + (_RENEW_EVERY if self.leading and self._lease else _LOOK_EVERY)
-            await asyncio.sleep(max(asked, due - clock.now()))
+            await asyncio.sleep(max(retry_after, due - clock.now()))
 
     async def resign(self) -> None:
         """Releases the Lease, so that a standby need not wait for its expiry. Call it after writing ends."""
         self._step_down()
-        if not self._asked:
+        if not self._has_claimed:
             return
         try:
             async with asyncio.timeout(_CALL_DEADLINE):
@@ -192,7 +192,7 @@ class Election:
             transitions = before.get("leaseTransitions", 0) + (found is not None)
             spec |= {"acquireTime": now, "leaseTransitions": transitions}
         body = lease.with_features(body, self._identity, self._features)
-        self._asked = True
+        self._has_claimed = True
         if found:
             self._observe(await self._kube.replace(LEASES, body | {"spec": spec}))
         else:

@@ -64,7 +64,7 @@ class ManagerOptions:
     start_within: float | None = None
 
     @property
-    def gates_last(self) -> float | None:
+    def max_gate_seconds(self) -> float | None:
         """The longest that a gate may stay. None when the gate is turned off."""
         return self.gate_timeout if self.gate_new_nodes else None
 
@@ -102,7 +102,7 @@ class Manager:
         self._events = EventRecorder(clients.kube, clients.wall_time, instance=options.identity)
         self._reporter = Reporter(self.registry, self._events)
         self._overdue_gates = OverdueGates(
-            clients, self._cluster, self.election, options.gates_last, self._reporter
+            clients, self._cluster, self.election, options.max_gate_seconds, self._reporter
         )
         self._last_success = 0.0
         self.registry.register(OnScrape(self._metrics))
@@ -216,7 +216,7 @@ class Manager:
 
         This is separate from `_serve_terms`, as gates are also lifted during a pause or a Compute outage.
         """
-        scope, timeout = self._options.scope, self._options.gates_last
+        scope, timeout = self._options.scope, self._options.max_gate_seconds
         while True:
             await self.election.until_leading()
             gates = NodeGate(cache, scope, timeout, lambda: self.controller, self._reporter)

@@ -27,7 +27,7 @@ MAX_PAGE = 500
 # answers up to two minutes later.
 _ARRIVAL = 5.0
 # Seconds for which one attempt waits for an outage to end. Bounded, so that a long one is still reported.
-_WRITE_PATIENCE, _READ_PATIENCE = 5.0, 1.0
+_WRITE_OUTAGE_WAIT, _READ_OUTAGE_WAIT = 5.0, 1.0
 
 
 class _PageJson(Shape, frozen=True):
@@ -120,7 +120,7 @@ class Api:
 
         async def attempt() -> T:
             # Other work waits for a read that has a deadline, so it fails at once during an outage.
-            await outage.admit(url_path, _READ_PATIENCE if deadline is None else 0)
+            await outage.admit(url_path, _READ_OUTAGE_WAIT if deadline is None else 0)
             token = await reads.take(waiter, is_wait=is_wait)
             arrived = asyncio.get_running_loop().call_later(_ARRIVAL, token.spend)
             if not is_wait:
@@ -188,7 +188,7 @@ class Api:
         """
         writes, outage = self.budget.writes, self._outage(mutation.method, self.budget.writes)
         resource = mutation.target_pool if isinstance(mutation, MemberChange) else mutation.name
-        if await outage.admit(resource, _WRITE_PATIENCE) and isinstance(mutation, MemberChange):
+        if await outage.admit(resource, _WRITE_OUTAGE_WAIT) and isinstance(mutation, MemberChange):
             mutation.confirm()
         try:
             call, ended = self.transport.mutate(mutation), functools.partial(outage.note, resource)

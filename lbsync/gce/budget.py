@@ -71,7 +71,7 @@ class Token:
 
 
 @dataclass(order=True, slots=True)
-class _Place:
+class _QueueEntry:
     """A waiter's place in a queue."""
 
     since: float
@@ -112,7 +112,7 @@ class RateLimiter:
         self._usage: Counter[Claim] = Counter()
         self._wall_time = wall_time
         self._pace = AsyncLimiter(_BURST, _BURST_SECONDS)
-        self._queues: dict[Claim, list[_Place]] = {}
+        self._queues: dict[Claim, list[_QueueEntry]] = {}
         """Each is a heap, with the longest wait on top."""
         self._pump: asyncio.Task[None] | None = None
         self._pause: asyncio.TimerHandle | None = None
@@ -130,15 +130,15 @@ class RateLimiter:
         """Waits for a token. `is_wait` is whether the call will wait for an operation."""
         granted: asyncio.Future[Token] = asyncio.get_running_loop().create_future()
         asked, arrival = clock.now(), clock.tick()
-        place: _Place | None = None
+        entry: _QueueEntry | None = None
 
         def queue() -> None:
-            nonlocal place
-            if place:
-                place.vacated = True
-            place = _Place(self._since(waiter, asked), arrival, waiter, granted)
+            nonlocal entry
+            if entry:
+                entry.vacated = True
+            entry = _QueueEntry(self._since(waiter, asked), arrival, waiter, granted)
             claim = Claim(waiter.priority, waiter.has_slot, is_wait, waiter.cluster_policy)
-            heapq.heappush(self._queues.setdefault(claim, []), place)
+            heapq.heappush(self._queues.setdefault(claim, []), entry)
             self._wake()
 
         waiter._requeue = queue
@@ -175,12 +175,12 @@ class RateLimiter:
             await self._pace.acquire()
             # Chosen after the wait, so that a job that arrived meanwhile can still go first.
             if claim := self._next():
-                place = heapq.heappop(self._queues[claim])
+                entry = heapq.heappop(self._queues[claim])
                 self._usage[claim] += 1
-                self._admit(place.waiter)
-                place.granted.set_result(Token(functools.partial(self._give_back, claim)))
+                self._admit(entry.waiter)
+                entry.granted.set_result(Token(functools.partial(self._give_back, claim)))
 
-    def _heads(self) -> list[tuple[Claim, _Place]]:
+    def _heads(self) -> list[tuple[Claim, _QueueEntry]]:
         for claim, queue in list(self._queues.items()):
             while queue and (queue[0].vacated or queue[0].granted.done()):
                 heapq.heappop(queue)
@@ -193,12 +193,12 @@ class RateLimiter:
         if self.paused:
             return None
         now, ready, alarms = clock.now(), list[_Candidate](), []
-        for claim, place in self._heads():
+        for claim, entry in self._heads():
             if not self._may_start(claim):
                 continue
-            overdue_at = place.since + self._ceilings.overdue_after
-            if rank := self._ceilings.rank(claim, place.since, self._usage, overdue=overdue_at <= now):
-                ready.append(_Candidate(rank, place.arrival, place.since, claim))
+            overdue_at = entry.since + self._ceilings.overdue_after
+            if rank := self._ceilings.rank(claim, entry.since, self._usage, overdue=overdue_at <= now):
+                ready.append(_Candidate(rank, entry.arrival, entry.since, claim))
             elif overdue_at > now:
                 alarms.append(overdue_at - now)
         if ready:

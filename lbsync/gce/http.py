@@ -15,7 +15,7 @@ from yarl import URL
 from lbsync import __version__
 from lbsync.gce.api import path
 from lbsync.gce.credentials import GoogleCredentials, Headers
-from lbsync.gce.silence import SLOW, Patience
+from lbsync.gce.silence import SLOW, CallTimeouts
 from lbsync.gce.transport import DEFAULT_ENDPOINT, ComputeTransport, Deletion, MemberChange, Mutation
 from lbsync.net.failures import explain
 from lbsync.net.proxy import is_loopback, proxy_for
@@ -45,7 +45,7 @@ class _ComputeHttp:
         self._proxies = {host: proxy_for(host) for host in hosts}
         self._sessions = {host: Sessions(functools.partial(self._new_session, host)) for host in hosts}
         self._credentials = GoogleCredentials(endpoint, self._tls)
-        self._patience = Patience()
+        self._timeouts = CallTimeouts()
         self._renewed_at = 0
         self._threads = ThreadPoolExecutor(_THREADS, thread_name_prefix="compute")
         self._free_threads = asyncio.Semaphore(_THREADS)
@@ -79,7 +79,7 @@ class _ComputeHttp:
                 raise ConnectionError(explain(error)) from error
 
         def send(silence: float) -> Awaitable[Reply]:
-            return self._watched(exchange(silence), host, token)
+            return self._reset_on_failure(exchange(silence), host, token)
 
         if path.endswith("/wait"):
             return await self._wait(unquote(path.split("/")[-2]), send)
@@ -102,7 +102,7 @@ class _ComputeHttp:
             def send(silence: float) -> Awaitable[Reply]:
                 headers = {"User-Agent": _USER_AGENT, **token}
                 sent = loop.run_in_executor(self._threads, mutator.send, mutation, headers, silence)
-                return self._watched(sent, self._endpoint, token)
+                return self._reset_on_failure(sent, self._endpoint, token)
 
             return await self._call(send)
 
@@ -114,13 +114,13 @@ class _ComputeHttp:
             await sessions.aclose()
 
     async def _call(self, send: Callable[[float], Awaitable[Reply]]) -> Reply:
-        began, limit = clock.now(), self._patience.for_call()
+        began, limit = clock.now(), self._timeouts.for_call()
         try:
             reply = await send(limit)
         except TimeoutError:
-            self._patience.call_unanswered(limit)
+            self._timeouts.call_unanswered(limit)
             raise
-        self._patience.call_answered(clock.now() - began)
+        self._timeouts.call_answered(clock.now() - began)
         return reply
 
     async def _wait(self, operation: str, send: Callable[[float], Awaitable[Reply]]) -> Reply:
@@ -130,15 +130,15 @@ class _ComputeHttp:
         """
         began = clock.now()
         try:
-            reply = await send(self._patience.for_wait(operation))
+            reply = await send(self._timeouts.for_wait(operation))
         except TimeoutError:
-            if not self._patience.wait_unanswered(operation):
+            if not self._timeouts.wait_unanswered(operation):
                 raise
             return Reply(200, msgspec.json.encode({"name": operation, "status": "RUNNING"}))
-        self._patience.wait_answered(operation, clock.now() - began)
+        self._timeouts.wait_answered(operation, clock.now() - began)
         return reply
 
-    async def _watched(self, answer: Awaitable[Reply], host: str, token: Headers) -> Reply:
+    async def _reset_on_failure(self, answer: Awaitable[Reply], host: str, token: Headers) -> Reply:
         """Awaits a reply. A network failure drops all connections, and a 401 discards the token."""
         began = clock.tick()
         try:

@@ -6,7 +6,7 @@ from lbsync.gce import errors
 from lbsync.util import clock
 
 # The number of failing resources that counts as an outage. Fewer prove nothing, and cost little.
-_SEVERAL = 8
+_MIN_FAILING = 8
 # Seconds after which a resource's last failure is forgotten.
 _MEMORY = 120.0
 # The share of a budget that probes may take.
@@ -27,7 +27,7 @@ class Outage:
         self._may_probe = True
         self._changed = asyncio.Event()
 
-    async def admit(self, resource: str, patience: float) -> bool:
+    async def admit(self, resource: str, max_wait: float) -> bool:
         """Waits until a call may be made. After `max_wait` seconds it raises the resource's last error.
 
         Returns whether it had to wait.
@@ -37,8 +37,8 @@ class Outage:
             return False
         (_, error), waited = self._failed[resource], False
         try:
-            async with asyncio.timeout(patience):
-                while resource in self._failed and len(self._failed) >= _SEVERAL:
+            async with asyncio.timeout(max_wait):
+                while resource in self._failed and len(self._failed) >= _MIN_FAILING:
                     if self._may_probe:
                         self._may_probe = False
                         asyncio.get_running_loop().call_later(self._probe_every, self._allow_probe)

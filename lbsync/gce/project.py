@@ -18,13 +18,13 @@ class Quota(msgspec.Struct, frozen=True):
     usage: float = 0
 
 
-class _Quotas(msgspec.Struct):
+class _QuotasJson(msgspec.Struct):
     """A project or a region, of which only the quotas are read."""
 
     quotas: list[Quota] = []
 
 
-class _Held(msgspec.Struct):
+class _PermissionsJson(msgspec.Struct):
     """The reply of `testIamPermissions`."""
 
     permissions: frozenset[str] = frozenset()
@@ -35,12 +35,14 @@ async def quotas(api: Api, project: str, region: str | None = None) -> dict[str,
     method, url = (
         ("regions.get", path(project, "regions", region)) if region else ("projects.get", path(project))
     )
-    found = await api.read(method, url, _Quotas, Waiter(Priority.BACKGROUND), params={"fields": "quotas"})
+    found = await api.read(method, url, _QuotasJson, Waiter(Priority.BACKGROUND), params={"fields": "quotas"})
     return {quota.metric: quota for quota in found.quotas}
 
 
 async def held_permissions(api: Api, project: str, asked: Collection[str]) -> frozenset[str]:
     """Which of `asked` the caller has. Resource Manager answers this without requiring any permission."""
     url, body = f"/v1/projects/{quote(project, safe='')}:testIamPermissions", {"permissions": sorted(asked)}
-    held = await api.read("projects.testIamPermissions", url, _Held, Waiter(Priority.BACKGROUND), post=body)
+    held = await api.read(
+        "projects.testIamPermissions", url, _PermissionsJson, Waiter(Priority.BACKGROUND), post=body
+    )
     return held.permissions

@@ -21,7 +21,7 @@ AT_ONCE = 2.0
 _MEMORY = 60.0
 
 
-class Patience:
+class CallTimeouts:
     """Adaptive timeouts for calls to Compute. Logs a warning when a connection goes silent."""
 
     def __init__(self) -> None:

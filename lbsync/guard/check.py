@@ -42,17 +42,17 @@ async def check(
     """Checks each target against fresh reads. A failed read gives the verdict UNKNOWN, and does not raise."""
     source, options = GuardReads(clients), options or GuardOptions()
     # The groups of backend services can take a whole minute's budget, so they are read once, and last.
-    findings = [await examine(target, source, options, with_groups=False) for target in targets]
+    results = [await examine(target, source, options, with_groups=False) for target in targets]
     # Google's controller can add even a labelled node, from a list of Nodes that is older than the label.
     # Later operations are not waited for: in a busy cluster there is always one.
-    clear = any(finding.verdict is GuardVerdict.CLEAR and finding.vms for finding in findings)
+    clear = any(result.verdict is GuardVerdict.CLEAR and result.vms for result in results)
     if clear and not options.remote and our_operations(first := await source.cluster()):
         try:
             await wait_for_operations(clients.gce, first)
         except Problem as problem:
             return [GuardResult(target, GuardVerdict.UNKNOWN, problem=problem) for target in targets]
         source = GuardReads(clients)
-    ours = (finding.vms for finding in findings if finding.verdict is not GuardVerdict.OTHER_CLUSTER)
+    ours = (result.vms for result in results if result.verdict is not GuardVerdict.OTHER_CLUSTER)
     options = replace(options, also_leaving=NO_MEMBERS.union(*ours))
     return [await examine(target, source, options) for target in targets]
 
@@ -91,7 +91,7 @@ async def _cluster(target: Target, source: GuardReads, options: GuardOptions) ->
     snapshot = await source.cluster()
     if target.outside(snapshot.home):
         return None
-    if target.strays_from(snapshot.home):
+    if target.partly_outside(snapshot.home):
         raise Problem("Some of its VMs are in another project or region than this cluster.")
     return snapshot
 
@@ -117,12 +117,12 @@ def judge(target: Target, snapshot: Snapshot, groups: Groups, options: GuardOpti
     named = target.vms.union(*(vms or NO_MEMBERS for vms in groups.values()))
     hosts = [node for node in snapshot.nodes.values() if node.vm in named]
     ours = bool(hosts) or any(r.load_balancer.ours for r in references(named, snapshot.load_balancers))
-    vouched = (
+    said_to_be_ours = (
         options.remote or target.here or (target.cluster is not None and target.cluster == options.cluster)
     )
     # Clusters can have node pools of the same name. Unless the target names our cluster, its VMs decide.
     another = target.names_another(options.cluster)
-    if not (ours or vouched) and (another or (named and not gaps_of(snapshot))):
+    if not (ours or said_to_be_ours) and (another or (named and not gaps_of(snapshot))):
         return GuardResult(target, GuardVerdict.OTHER_CLUSTER, named)
     node_pools = {node.node_pool for node in hosts if node.node_pool and target.vms} or {target.name}
     nodes = [node for node in snapshot.nodes.values() if node.node_pool in node_pools or node.vm in named]
@@ -142,7 +142,7 @@ def judge(target: Target, snapshot: Snapshot, groups: Groups, options: GuardOpti
         tuple(sorted(nodes, key=lambda node: node.name)),
         cleared,
         notes=(_misnamed(target, options),) if another and not options.remote else (),
-        proven=(ours if named else vouched) and not another,
+        proven=(ours if named else said_to_be_ours) and not another,
         remote=options.remote,
     )
     if cleared.blocked:

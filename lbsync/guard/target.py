@@ -77,7 +77,7 @@ class Target:
             return all(_differs(*place, here) for place in self.places)
         return _differs(self.project, self.region, here)
 
-    def strays_from(self, here: Location) -> bool:
+    def partly_outside(self, here: Location) -> bool:
         return any(_differs(*place, here) for place in self.places)
 
 

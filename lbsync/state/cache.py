@@ -44,7 +44,7 @@ from lbsync.state.vms import Vms
 from lbsync.telemetry import audit
 from lbsync.util import clock, tasks
 
-_HANGS_ON_VM = (Verdict.VM_UNKNOWN, Verdict.VM_STOPPED, Verdict.NODE_GONE)
+_DEPENDS_ON_VM_STATE = (Verdict.VM_UNKNOWN, Verdict.VM_STOPPED, Verdict.NODE_GONE)
 # A hint for the size of pages, where there are no Nodes to count.
 _REMOTE_SIZE = 1_000
 # A failure to read these is always recorded as a gap, which reports and the guard can explain.
@@ -78,7 +78,7 @@ class Cache:
         self._desired: DesiredMembers | None = None
         self._outdated = asyncio.Event()
         self._subscribers: list[Changes] = []
-        self._vetted: dict[str, Members] = {}
+        self._judged_members: dict[str, Members] = {}
         """For each of our target pools, the members that the verdicts cover."""
         self._unconfirmed: dict[VmRef, int] = {}
         """VMs that another writer added or removed against our verdict, with the tick when we saw it."""
@@ -213,7 +213,7 @@ class Cache:
         """Applies our own successful write to the cache, which saves reading it back."""
         nodeless = self._nodeless()
         self.pools.wrote(name, step)
-        if name in self._vetted and (pool := self.pools.items.get(name)):
+        if name in self._judged_members and (pool := self.pools.items.get(name)):
             self._note_members(name, pool.members, nodeless)
         self._announce([name])
 
@@ -229,7 +229,7 @@ class Cache:
         if Part.BACKEND_SERVICES in parts and Part.SERVICES in self._parts:
             await self._backends.identify_cluster(self.snapshot().owners)
         missing = expected.difference(self.pools.items) if Part.TARGET_POOLS in parts else self._missing
-        reads = [self._survey(priority)] if Part.VMS in parts else []
+        reads = [self._read_vms(priority)] if Part.VMS in parts else []
         if Part.RULES in parts and (missing or self._needs_rules(parts)):
             reads.append(self._attempt(Part.RULES, self._load_rules(priority)))
         elif Part.RULES in parts:
@@ -264,9 +264,9 @@ class Cache:
     async def _settle_heartbeats(self) -> None:
         """Returns once each VM that Compute does not show is known to be gone or hidden, if it can be."""
         desired = self.desired
-        if open_cases := [vm for vm in desired.node_of if desired.state(vm) is VmState.NOT_SHOWN]:
+        if not_shown := [vm for vm in desired.node_of if desired.state(vm) is VmState.NOT_SHOWN]:
             self._schedule_reads()
-            await self._heartbeats.settle(lambda: VmState.NOT_SHOWN in map(self.desired.state, open_cases))
+            await self._heartbeats.settle(lambda: VmState.NOT_SHOWN in map(self.desired.state, not_shown))
 
     def _begin_tracking(self, members_read: int) -> None:
         cluster = self.cluster
@@ -295,7 +295,7 @@ class Cache:
         lacks_pool = any(not it.other_balancer and name not in pools for name, it in balanced.items())
         return Part.SERVICES in parts or lacks_pool or bool(maybe_restored(pools, balanced))
 
-    async def _survey(self, priority: Priority) -> None:
+    async def _read_vms(self, priority: Priority) -> None:
         self._schedule_reads()
         tracked = self.desired.verdicts
         members = NO_MEMBERS.union(*{pool.members for pool in self.pools.items.values()})
@@ -330,7 +330,7 @@ class Cache:
         vms.track(desired.verdicts)
         members, node_of = self._members(), desired.node_of
         unread = (vm for vm in desired.unread if vm in desired.verdicts and not vms.state(vm).missing)
-        hanging = (vm for vm in desired.having(*_HANGS_ON_VM) if vm in members or vm in node_of)
+        dependent = (vm for vm in desired.having(*_DEPENDS_ON_VM_STATE) if vm in members or vm in node_of)
         # A VM that is recreated keeps its name, and often its Node. Autopilot's will never be shown.
         missing = [
             vm
@@ -340,11 +340,11 @@ class Cache:
             if vm in node_of and vms.state(vm).missing
             if not (vms.state(vm) is VmState.NOT_SHOWN and is_autopilot(vm, node_of[vm]))
         ]
-        vms.keep_checking([*unread, *hanging, *missing])
+        vms.keep_checking([*unread, *dependent, *missing])
         self._heartbeats.track(filter(may_be_alive, (node_of[vm] for vm in missing)))
 
     def _members(self) -> Members:
-        return NO_MEMBERS.union(*set(self._vetted.values()))
+        return NO_MEMBERS.union(*set(self._judged_members.values()))
 
     def _node_changed(self, old: Node | None, new: Node | None) -> None:
         if new and not old:
@@ -385,9 +385,9 @@ class Cache:
         for name in names:
             pool = self.pools.items.get(name)
             if pool is None or name not in self.cluster.balanced:
-                self._vetted.pop(name, None)
-            elif pool.members != self._vetted.get(name):
-                moves.add((self._vetted.get(name), pool.members))
+                self._judged_members.pop(name, None)
+            elif pool.members != self._judged_members.get(name):
+                moves.add((self._judged_members.get(name), pool.members))
         if moves:
             wanted, nodeless, now = self.desired.wanted, self._nodeless(), read_at or clock.tick()
             for before, after in moves:
@@ -414,7 +414,7 @@ class Cache:
         return frozenset(vm for vm in doubted if vm not in self.desired.node_of)
 
     def _note_members(self, name: str, members: Members, nodeless: Members) -> None:
-        before, self._vetted[name] = self._vetted.get(name, NO_MEMBERS), members
+        before, self._judged_members[name] = self._judged_members.get(name, NO_MEMBERS), members
         self.recent_removals.note(name, (before & nodeless) - members)
 
     def _verdicts_changed(self) -> None:

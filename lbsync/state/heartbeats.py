@@ -22,16 +22,16 @@ _SILENCE = 22.0
 # The same for an expired Lease. All expire while the API server is down, and kubelets then retry every 7 s.
 _SILENCE_ONCE_EXPIRED = 10.0
 # Another kubelet's Lease of this age shows that the API server has accepted renewals for a full retry period.
-_WITNESS_AGE = (7.5, 15.0)
+_OTHER_LEASE_AGE = (7.5, 15.0)
 # Reads that are further apart could miss an API server outage, so the silence is timed anew.
-_LONGEST_GAP = 6.0
+_MAX_READ_INTERVAL = 6.0
 _WHILE_IN_DOUBT, _ONCE_KNOWN = 2.0, 30.0
 _DEADLINE = 10.0
 _SETTLE_WITHIN = 2 * _SILENCE
 
 
 @dataclass(slots=True)
-class _Pulse:
+class _LeaseHistory:
     """The results of reading one kubelet's Lease over time."""
 
     uid: str
@@ -49,7 +49,7 @@ class _Pulse:
     def in_doubt(self) -> bool:
         return self.heartbeat is Heartbeat.UNKNOWN or (self.heartbeat is Heartbeat.RENEWED and self.unchanged)
 
-    def observe(self, lease: LeaseState | None, server_time: float, *, witnessed: bool) -> None:
+    def observe(self, lease: LeaseState | None, server_time: float, *, others_renew: bool) -> None:
         """Records a read. `others_renew` is whether other Leases show that renewals are getting through."""
         now, previous = clock.now(), self.read_at
         self.read_at = now
@@ -60,18 +60,18 @@ class _Pulse:
         if not self.unchanged:
             self.heartbeat = Heartbeat.UNKNOWN if self.renewed is None else Heartbeat.RENEWED
             self.renewed = lease.renewed
-        if not self.unchanged or previous is None or now - previous > _LONGEST_GAP:
+        if not self.unchanged or previous is None or now - previous > _MAX_READ_INTERVAL:
             self.quiet_since = now
         if lease.held(server_time):
             stopped = now - self.quiet_since >= _SILENCE
         else:
-            stopped = witnessed or now - self.quiet_since >= _SILENCE_ONCE_EXPIRED
+            stopped = others_renew or now - self.quiet_since >= _SILENCE_ONCE_EXPIRED
         if stopped:
             self.heartbeat = Heartbeat.STOPPED
 
 
 def _takes_renewals(leases: Iterable[LeaseState], server_time: float) -> bool:
-    youngest, oldest = _WITNESS_AGE
+    youngest, oldest = _OTHER_LEASE_AGE
     return any(each.renewed and youngest <= server_time - each.renewed <= oldest for each in leases)
 
 
@@ -84,24 +84,24 @@ class Heartbeats:
         self._kube = clients.kube.once(_DEADLINE)
         self._wall_time = clients.wall_time
         self._on_change = on_change
-        self._pulses: dict[str, _Pulse] = {}
+        self._histories: dict[str, _LeaseHistory] = {}
         self._wake = asyncio.Event()
 
     def by_node(self) -> dict[str, Heartbeat]:
-        return {name: pulse.heartbeat for name, pulse in self._pulses.items()}
+        return {name: history.heartbeat for name, history in self._histories.items()}
 
     def gaps(self) -> list[Gap]:
         return [Gap(Part.HEARTBEATS, self.error)] if self.error else []
 
     def track(self, nodes: Iterable[Node]) -> None:
         """Watches only these Nodes from now on. Only renewals after a Node was first tracked count."""
-        earlier, self._pulses = self._pulses, {}
+        earlier, self._histories = self._histories, {}
         for node in nodes:
-            if (pulse := earlier.get(node.name)) is None or pulse.uid != node.uid:
-                pulse = _Pulse(node.uid)
+            if (history := earlier.get(node.name)) is None or history.uid != node.uid:
+                history = _LeaseHistory(node.uid)
                 self._wake.set()
-            self._pulses[node.name] = pulse
-        if not self._pulses:
+            self._histories[node.name] = history
+        if not self._histories:
             self.error = None
 
     async def settle(self, undecided: Callable[[], bool]) -> None:
@@ -115,44 +115,44 @@ class Heartbeats:
 
     async def follow(self) -> NoReturn:
         while True:
-            if self._pulses:
+            if self._histories:
                 await self._read()
             soon = self._any_in_doubt() and not isinstance(self.error, errors.KubeDenied)
             pause = _WHILE_IN_DOUBT if soon else _ONCE_KNOWN
-            await tasks.wait_event(self._wake, pause if self._pulses else None)
+            await tasks.wait_event(self._wake, pause if self._histories else None)
 
     def _any_in_doubt(self) -> bool:
-        return any(pulse.in_doubt for pulse in self._pulses.values())
+        return any(history.in_doubt for history in self._histories.values())
 
     async def _read(self) -> None:
-        pulses, before = dict(self._pulses), self.by_node()
+        histories, before = dict(self._histories), self.by_node()
         try:
             # The clock of the machine that we run on may be minutes off. The cluster's agree with each other.
             server_time = await self._kube.time() or self._wall_time()
-            leases = await self._list(pulses, server_time)
+            leases = await self._list(histories, server_time)
         except errors.KubeError as error:
             if self.error is None:
                 log.warning("Cannot read the kubelets' heartbeats", error=error.cause)
             self.error = error
-            for pulse in pulses.values():
-                pulse.read_at = None  # The kubelet may not reach the API server either.
+            for history in histories.values():
+                history.read_at = None  # The kubelet may not reach the API server either.
             return
         self.error = None
-        witnessed = _takes_renewals(leases.values(), server_time)
-        for name, pulse in pulses.items():
-            pulse.observe(leases.get(name), server_time, witnessed=witnessed)
+        others_renew = _takes_renewals(leases.values(), server_time)
+        for name, history in histories.items():
+            history.observe(leases.get(name), server_time, others_renew=others_renew)
         if self.by_node() != before:
             self._on_change()
 
-    async def _list(self, pulses: dict[str, _Pulse], server_time: float) -> dict[str, LeaseState]:
+    async def _list(self, histories: dict[str, _LeaseHistory], server_time: float) -> dict[str, LeaseState]:
         """Reads the Leases.
 
         With one Node tracked, only its Lease is read, unless that has expired: then the others show whether
         the API server is at fault.
         """
-        if len(pulses) == 1:
-            ((name, pulse),) = pulses.items()
+        if len(histories) == 1:
+            ((name, history),) = histories.items()
             found = await node_leases(self._kube, name)
-            if pulse.heartbeat is Heartbeat.STOPPED or all(it.held(server_time) for it in found.values()):
+            if history.heartbeat is Heartbeat.STOPPED or all(it.held(server_time) for it in found.values()):
                 return found
         return await node_leases(self._kube)

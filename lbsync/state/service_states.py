@@ -12,7 +12,7 @@ from lbsync.util import clock
 
 # Seconds before an unknown state is reported. Any change of a Node makes states unknown until the next read,
 # and a target pool is briefly missing while its Service is created or deleted.
-_BRIEF_DOUBT = 10.0
+_REPORT_UNKNOWN_AFTER = 10.0
 _LOOK_EVERY = 0.5
 
 
@@ -63,7 +63,7 @@ class ServiceStates:
             if state is (before := self._reported.get(key)):
                 continue
             doubtful = state is Reachability.UNKNOWN or key not in snapshot.serving
-            if doubtful and now < (since := doubts.get(key, now)) + _BRIEF_DOUBT:
+            if doubtful and now < (since := doubts.get(key, now)) + _REPORT_UNKNOWN_AFTER:
                 self._unknown_since[key] = since
                 continue
             self._reported[key] = state

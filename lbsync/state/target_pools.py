@@ -25,10 +25,10 @@ log = structlog.get_logger()
 
 # A new Service's target pool is looked for this many times. After that a resync finds it.
 _LOOKS, _LOOK_AGAIN = 5, Backoff(2.0, 30.0)
-_FEW = 10
+_MAX_SINGLE_READS = 10
 # Seconds to delay a list of operations so that more target pools can share it. Their writes tend to fail
 # together.
-_GATHER = 1.0
+_LIST_DELAY = 1.0
 # The share of the read budget that repeated lists of operations may use.
 _LIST_SHARE = 1 / 4
 
@@ -58,7 +58,7 @@ class TargetPools:
         self._wake = asyncio.Event()
         self._next_list = 0.0
         self._operation_lists = SharedReads[None, OperationList](
-            keep=0, not_before=lambda _: max(clock.now() + _GATHER, self._next_list)
+            keep=0, not_before=lambda _: max(clock.now() + _LIST_DELAY, self._next_list)
         )
 
     def gaps(self) -> Iterator[Gap]:
@@ -167,7 +167,7 @@ class TargetPools:
             for name in due:
                 del self._expected[name]
             try:
-                if len(due) > _FEW:
+                if len(due) > _MAX_SINGLE_READS:
                     await self.load(Priority.BACKGROUND)
                 else:
                     await tasks.gather(*(self.reread(name, Waiter(Priority.BACKGROUND)) for name in due))

@@ -23,7 +23,7 @@ log = structlog.get_logger()
 
 _RECHECK = Backoff(2.0, 30.0)
 # Above this many in one zone, a list is cheaper than a call for each.
-_FEW = 3
+_MAX_SINGLE_READS = 3
 _SWEEP_TAKES, _BETWEEN_SWEEPS = 1.0, 30.0
 
 
@@ -31,7 +31,7 @@ _SWEEP_TAKES, _BETWEEN_SWEEPS = 1.0, 30.0
 class _VmRecord:
     """The latest answer about one VM."""
 
-    floor: int
+    valid_from: int
     """Only a read that began after this tick counts."""
     state: VmState = VmState.UNKNOWN
     seen: bool = False
@@ -104,7 +104,7 @@ class Vms:
         return limit if clock.now() < limit and self._unswept() else self._swept_at
 
     def _unswept(self) -> list[VmRef]:
-        return [vm for vm, reading in self._readings.items() if reading.floor < self._sweep]
+        return [vm for vm, reading in self._readings.items() if reading.valid_from < self._sweep]
 
     def recheck(self, vms: Iterable[VmRef]) -> None:
         """Schedules an immediate read of these VMs. Their cached states stay valid until then."""
@@ -142,7 +142,7 @@ class Vms:
                     else:
                         later.append(when - now)
                 for zone, vms in sorted(due.items()):
-                    reads = len(vms) if len(vms) <= _FEW else 1
+                    reads = len(vms) if len(vms) <= _MAX_SINGLE_READS else 1
                     self._checks[zone] = [Waiter(Priority.ADD) for _ in range(reads)]
                     for vm in vms:
                         self._hurry_for(vm)
@@ -159,7 +159,7 @@ class Vms:
     async def _check(self, zone: str, vms: list[VmRef]) -> None:
         waiters = self._checks[zone]
         try:
-            if len(vms) > _FEW:
+            if len(vms) > _MAX_SINGLE_READS:
                 await self._list(zone, waiters[0])
             else:
                 await tasks.gather(*map(self._get, vms, waiters))
@@ -201,7 +201,7 @@ class Vms:
             reading = self._readings.get(vm)
             if reading is None:
                 continue
-            if reading.floor > began:
+            if reading.valid_from > began:
                 # This read began earlier, but after a retry its answer may be newer: the VM may be back.
                 if state.exists and reading.state.missing:
                     self.forget(vm)
@@ -214,8 +214,8 @@ class Vms:
                 self.sweep(began)
             same = state is reading.state
             reading.reads = reading.reads + 1 if same else 1
-            changed |= not same or reading.floor < self._sweep
-            reading.floor, reading.state = began, state
+            changed |= not same or reading.valid_from < self._sweep
+            reading.valid_from, reading.state = began, state
             if vm in self._due:
                 self._due[vm] = now + reading.delay
         if changed:

@@ -53,7 +53,7 @@ class _Repeats:
 
 
 def configure(level: str, log_format: str, *, colors: bool = False) -> None:
-    common: list[Processor] = [structlog.processors.add_log_level, _bound]
+    common: list[Processor] = [structlog.processors.add_log_level, _clip_values]
     render: list[Processor]
     if log_format == "json":
         common += [structlog.processors.TimeStamper("iso", key="time"), structlog.processors.format_exc_info]
@@ -90,7 +90,7 @@ def _without_os_traceback(_logger: object, _method: str, event: EventDict) -> Ev
     return event
 
 
-def _bound(_logger: object, _method: str, event: EventDict) -> EventDict:
+def _clip_values(_logger: object, _method: str, event: EventDict) -> EventDict:
     return {key: clip(value, _MAX_VALUE) if isinstance(value, str) else value for key, value in event.items()}
 
 

@@ -20,7 +20,7 @@ from lbsync.state.clients import Clients
 from lbsync.util import clock
 from lbsync.util.wording import clip, count, span
 from lbsync.webhook.reads import KEPT_FOR_RETRY, MayHaveJoined, StillChecking, WebhookReads
-from lbsync.webhook.review import AdmissionRequest, Answer, Decision
+from lbsync.webhook.review import AdmissionDecision, AdmissionRequest, Answer
 
 log = structlog.get_logger()
 
@@ -30,7 +30,7 @@ _TO_ANSWER = 0.5
 _OVERRIDE = f"To go ahead unchecked, annotate the object {ALLOW_DELETE}=true."
 _TRY_LATER = "Try again in a minute, or give the webhook more --reads-per-minute."
 _BROKEN_GLASS = Answer(
-    Decision.BREAK_GLASS,
+    AdmissionDecision.BREAK_GLASS,
     f"It is annotated {ALLOW_DELETE}.",
     (f"Not checked: it is annotated {ALLOW_DELETE}.",),
 )
@@ -50,11 +50,13 @@ class AdmissionOptions:
 class Admission:
     """Decides admission requests, sharing its reads between them."""
 
-    def __init__(self, clients: Clients, policy: AdmissionOptions) -> None:
+    def __init__(self, clients: Clients, options: AdmissionOptions) -> None:
         self._kube = clients.kube
-        self._policy = policy
+        self._options = options
         # An object may stand for a node pool that has no nodes, or that was never made.
-        self._rules = GuardOptions(policy.cluster, policy.ignored, allow_empty=True, remote=policy.remote)
+        self._guard_options = GuardOptions(
+            options.cluster, options.ignored, allow_empty=True, remote=options.remote
+        )
         self._reads = WebhookReads(clients)
         self._told_to_retry: dict[Target, float] = {}
         """Node pools whose last request could not wait for its reads, and the time of that request."""
@@ -88,19 +90,19 @@ class Admission:
         except Exception:
             log.exception("An admission has failed, which is a bug")
             answer = _cannot_tell("lbsync met a bug; see its log.")
-        if self._policy.warn_only and not answer.allowed:
-            return Answer(Decision.WARNED, answer.reason, (f"Would refuse: {answer.reason}",))
+        if self._options.warn_only and not answer.allowed:
+            return Answer(AdmissionDecision.WARNED, answer.reason, (f"Would refuse: {answer.reason}",))
         return answer
 
     async def _judge(self, request: AdmissionRequest, arrived: int, deadline: float) -> Answer | GuardResult:
-        declared = await self._subject(request)
+        declared = await self._node_pool_at_risk(request)
         if isinstance(declared, Answer):
             return declared
         if declared.other_cloud:
             return _allow("Its nodes are not on GCE.")
-        if self._policy.remote and declared.lists_vms and not declared.target.vms:
+        if self._options.remote and declared.lists_vms and not declared.target.vms:
             return _allow("It has no VMs.")
-        return await self._examine(await self._placed(declared), arrived, deadline)
+        return await self._examine(await self._with_cluster(declared), arrived, deadline)
 
     async def _examine(self, target: Target, arrived: int, deadline: float) -> GuardResult:
         """Checks the node pool.
@@ -116,29 +118,26 @@ class Admission:
         is_retry = target in self._told_to_retry
         try:
             source = self._reads.since(0, deadline=deadline, is_retry=is_retry)
-            finding = await examine(target, source, self._rules)
-            if (
-                finding.verdict not in (GuardVerdict.REFUSED, GuardVerdict.UNKNOWN)
-                and source.oldest < arrived
-            ):
+            result = await examine(target, source, self._guard_options)
+            if result.verdict not in (GuardVerdict.REFUSED, GuardVerdict.UNKNOWN) and source.oldest < arrived:
                 source = self._reads.since(arrived, deadline=deadline, is_retry=is_retry)
-                finding = await examine(target, source, self._rules)
+                result = await examine(target, source, self._guard_options)
         except asyncio.CancelledError:
             # Time is up. The groups may have taken the budget that the other reads were waiting for.
             self._told_to_retry[target] = clock.now()
             raise
-        if isinstance(finding.problem, StillChecking | MayHaveJoined):
+        if isinstance(result.problem, StillChecking | MayHaveJoined):
             self._told_to_retry[target] = clock.now()
         else:
             self._told_to_retry.pop(target, None)
-        return finding
+        return result
 
-    async def _subject(self, request: AdmissionRequest) -> Declared | Answer:
+    async def _node_pool_at_risk(self, request: AdmissionRequest) -> Declared | Answer:
         """The node pool that the request would delete or scale to zero, or the answer if there is none."""
         kind, old, new = request.kind, request.old_object, request.object
         if kind not in objects.KINDS:
             unknown = f"{clip(kind[1], 60)}.{clip(kind[0], 80)} is not a kind that lbsync guards."
-            return Answer(Decision.ALLOWED, unknown, (unknown,))
+            return Answer(AdmissionDecision.ALLOWED, unknown, (unknown,))
         if request.operation == "DELETE":
             if objects.breaks_glass(old):
                 return _BROKEN_GLASS
@@ -160,13 +159,13 @@ class Admission:
             return _allow("It is not scaled to zero.")
         return before
 
-    async def _placed(self, declared: Declared) -> Target:
+    async def _with_cluster(self, declared: Declared) -> Target:
         """The target, with its cluster's real name.
 
         Config Connector may refer to a ContainerCluster object, whose name can differ from its cluster's.
         """
         target = declared.target
-        if declared.cluster_object is None or self._policy.remote:
+        if declared.cluster_object is None or self._options.remote:
             return target
         namespace, name = declared.cluster_object
         try:
@@ -175,9 +174,8 @@ class Admission:
             )
         except (errors.KubeNotFound, errors.Forbidden) as error:
             # The object's name is only a guess at the cluster's. With no cluster set, the node pool is
-            # checked as ours
-            # unless its VMs say otherwise, and is never drained on the guess.
-            if name == self._policy.cluster:
+            # checked as ours unless its VMs say otherwise, and is never drained on the guess.
+            if name == self._options.cluster:
                 return target.in_cluster(name) if target.groups else target
             return target.in_cluster(name) if isinstance(error, errors.KubeNotFound) else target
 
@@ -187,66 +185,67 @@ class Admission:
         return await self._kube.get(resource, name, namespace or None)
 
     async def _answer(
-        self, request: AdmissionRequest, finding: GuardResult, deadline: float, may_drain: bool
+        self, request: AdmissionRequest, result: GuardResult, deadline: float, may_drain: bool
     ) -> Answer:
-        if isinstance(finding.problem, MayHaveJoined):
-            remedy = _TRY_LATER if finding.remote else f"Run `{finding.drain_command}`, then delete it."
-            refusal = Answer(Decision.UNKNOWN, f"{finding.message} {remedy} {_OVERRIDE}")
-        elif finding.verdict is GuardVerdict.UNKNOWN:
+        if isinstance(result.problem, MayHaveJoined):
+            remedy = _TRY_LATER if result.remote else f"Run `{result.drain_command}`, then delete it."
+            refusal = Answer(AdmissionDecision.UNKNOWN, f"{result.message} {remedy} {_OVERRIDE}")
+        elif result.verdict is GuardVerdict.UNKNOWN:
             return Answer(
-                Decision.UNKNOWN, " ".join(filter(None, (finding.message, finding.remedy, _OVERRIDE)))
+                AdmissionDecision.UNKNOWN, " ".join(filter(None, (result.message, result.remedy, _OVERRIDE)))
             )
-        elif finding.verdict is GuardVerdict.REFUSED:
-            way_past = [_OVERRIDE] if finding.clearance.stranded else []
-            reason = " ".join((finding.message, *finding.notes, finding.remedy, *way_past))
-            refusal = Answer(Decision.REFUSED, reason)
+        elif result.verdict is GuardVerdict.REFUSED:
+            override = [_OVERRIDE] if result.clearance.stranded else []
+            reason = " ".join((result.message, *result.notes, result.remedy, *override))
+            refusal = Answer(AdmissionDecision.REFUSED, reason)
         else:
-            return Answer(Decision.ALLOWED, finding.message, tuple(finding.warnings))
+            return Answer(AdmissionDecision.ALLOWED, result.message, tuple(result.warnings))
         # Anyone may be told of a drain that has been asked for already.
-        may_drain = may_drain or all(map(marks.requested, finding.nodes))
-        drains = may_drain and self._policy.drain_on_delete and not self._policy.warn_only
+        may_drain = may_drain or all(map(marks.requested, result.nodes))
+        drains = may_drain and self._options.drain_on_delete and not self._options.warn_only
         # A node pool of the same name in another cluster must never drain this cluster's nodes.
         if (
             drains
             and request.operation == "DELETE"
             and not request.dry_run
-            and finding.proven
-            and finding.nodes
+            and result.proven
+            and result.nodes
         ):
-            return replace(refusal, reason=f"{finding.message} {await self._drain(finding, deadline)}")
+            return replace(refusal, reason=f"{result.message} {await self._drain(result, deadline)}")
         return refusal
 
-    async def _drain(self, finding: GuardResult, deadline: float) -> str:
+    async def _drain(self, result: GuardResult, deadline: float) -> str:
         """Requests a drain, and returns a message on its progress.
 
         Marking a large node pool outlasts a request, so it runs in a background task that retries share.
         """
-        name = finding.target.name
+        name = result.target.name
         if name not in self._marking:
-            self._marking[name] = asyncio.create_task(self._mark(finding))
+            self._marking[name] = asyncio.create_task(self._mark(result))
             self._marking[name].add_done_callback(lambda _: self._marking.pop(name))
         done, _ = await asyncio.wait([self._marking[name]], timeout=max(0, deadline - clock.now()))
         return done.pop().result() if done else "Its nodes are being marked for a drain."
 
-    async def _mark(self, finding: GuardResult) -> str:
-        if unmarked := [node.name for node in finding.nodes if not marks.requested(node)]:
+    async def _mark(self, result: GuardResult) -> str:
+        if unmarked := [node.name for node in result.nodes if not marks.requested(node)]:
             try:
                 await marks.request_drain(self._kube, unmarked)
             except Problem as problem:
-                return f"It could not be marked for a drain. {problem.cause} {finding.remedy}"
-        if others := finding.beyond_a_drain:
+                return f"It could not be marked for a drain. {problem.cause} {result.remedy}"
+        if others := result.beyond_a_drain:
             return f"The lbsync daemon is draining it. {others}"
-        nodes = count(len(finding.nodes), "node")
+        nodes = count(len(result.nodes), "node")
         return (
             f"The lbsync daemon is draining its {nodes}. Try again later; their Events say what holds it up."
         )
 
 
 def _allow(reason: str) -> Answer:
-    return Answer(Decision.ALLOWED, reason)
+    return Answer(AdmissionDecision.ALLOWED, reason)
 
 
 def _cannot_tell(why: str) -> Answer:
     return Answer(
-        Decision.UNKNOWN, f"Cannot tell whether load balancers list this node pool. {why} {_OVERRIDE}"
+        AdmissionDecision.UNKNOWN,
+        f"Cannot tell whether load balancers list this node pool. {why} {_OVERRIDE}",
     )

@@ -15,7 +15,7 @@ MAX_HELD = 4 * MAX_BYTES
 _SMALL = 128 * 2**10
 
 
-class Unread(Problem):
+class BodyRefused(Problem):
     """A body that was refused before its end, with the HTTP status to answer."""
 
     def __init__(self, status: int, cause: str) -> None:
@@ -26,8 +26,8 @@ class Unread(Problem):
 class Bodies:
     """Reads request bodies, and counts the bytes that they hold together."""
 
-    def __init__(self, patience: float) -> None:
-        self._patience = patience
+    def __init__(self, timeout: float) -> None:
+        self._timeout = timeout
         self._held = 0
 
     @contextlib.asynccontextmanager
@@ -43,18 +43,18 @@ class Bodies:
     async def _fill(self, body: bytearray, http: web.Request) -> None:
         self._admit(http.content_length or 0)
         try:
-            async with asyncio.timeout(self._patience):
+            async with asyncio.timeout(self._timeout):
                 async for chunk in http.content.iter_any():
                     body.extend(chunk)
                     self._held += len(chunk)
                     self._admit(len(body))
         except TimeoutError:
-            raise Unread(408, "The body did not arrive in time.") from None
+            raise BodyRefused(408, "The body did not arrive in time.") from None
         except (OSError, web.RequestPayloadError):
-            raise Unread(400, "The body is cut off.") from None
+            raise BodyRefused(400, "The body is cut off.") from None
 
     def _admit(self, size: int) -> None:
         if size > MAX_BYTES:
-            raise Unread(413, f"The body is larger than {MAX_BYTES // 2**20} MiB.")
+            raise BodyRefused(413, f"The body is larger than {MAX_BYTES // 2**20} MiB.")
         if size > _SMALL and self._held > MAX_HELD:
-            raise Unread(503, "Too many large bodies are under way. Try again.")
+            raise BodyRefused(503, "Too many large bodies are under way. Try again.")

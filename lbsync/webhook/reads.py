@@ -27,7 +27,7 @@ REUSE = 2.0
 # Seconds for which a read of groups is kept for the retry of a request that timed out.
 KEPT_FOR_RETRY = 120.0
 # The least time between two reads of the same data. REUSE applies once a third of the read budget is used.
-_GAP = 0.2
+_MIN_INTERVAL = 0.2
 # Timeouts for reads, far beyond any admission's: a slow read may still serve a retry, but a hung one must
 # end.
 # A read of groups may wait a minute for the budget, and then need more than a minute's budget.
@@ -75,7 +75,7 @@ class WebhookReads:
         reads = clients.gce.budget.reads
         self.snapshots = SharedReads[Hashable, Any](
             keep=REUSE,
-            not_before=lambda last: last + (_GAP if reads.used < reads.limit / 3 else REUSE),
+            not_before=lambda last: last + (_MIN_INTERVAL if reads.used < reads.limit / 3 else REUSE),
             outlive_askers=True,
         )
         self.groups = SharedReads[_GroupKey, tuple[GroupMembers, _Joinable]](
@@ -119,7 +119,7 @@ class _RequestReads(GuardReads):
             key: read
             for key in (keys if self.is_retry else ())
             if (read := shared.latest(key))
-            if read.began > self.after or (excluded and _still_holds(key[1], *read.value, vms))
+            if read.began > self.after or (excluded and _still_valid(key[1], *read.value, vms))
         }
         missing = [key for key in keys if key not in found]
 
@@ -167,7 +167,7 @@ class _RequestReads(GuardReads):
             return Problem("The API server or Compute does not answer.", "Try again.")
 
 
-def _still_holds(group: BackendGroup, members: GroupMembers, joinable: _Joinable, vms: Members) -> bool:
+def _still_valid(group: BackendGroup, members: GroupMembers, joinable: _Joinable, vms: Members) -> bool:
     """Whether an earlier read of the group is still valid for `vms`.
 
     This holds only for ingress-gce's NEGs, from which it removes an excluded node at once.

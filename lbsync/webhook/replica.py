@@ -28,7 +28,7 @@ from lbsync.webhook.drain_token import DrainToken
 
 log = structlog.get_logger()
 
-_Keeper = OwnCertificate | CertificateFiles | DrainToken
+_Refresher = OwnCertificate | CertificateFiles | DrainToken
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -69,32 +69,32 @@ async def run_webhook(
             clients, has_cluster = Clients(Kube(NoCluster(why)), gce), False
 
         drains = policy.drain_on_delete and not policy.warn_only
-        keepers: list[_Keeper]
+        refreshers: list[_Refresher]
         if options.certificate_files:
-            keepers = [CertificateFiles(tls, *options.certificate_files)]
+            refreshers = [CertificateFiles(tls, *options.certificate_files)]
         else:
-            keepers = [OwnCertificate(tls, clients, options.names)]
+            refreshers = [OwnCertificate(tls, clients, options.names)]
         token = None
         # The account may access the configuration only if it starts drains or manages its own certificate.
         if has_cluster and (drains or not options.certificate_files):
-            keepers.append(token := DrainToken(clients.kube, options.names.configuration, wanted=drains))
-        await _first_refresh(keepers, options.start_within)
+            refreshers.append(token := DrainToken(clients.kube, options.names.configuration, wanted=drains))
+        await _first_refresh(refreshers, options.start_within)
 
         admission = Admission(clients, policy)
         await enter(server.serve(options.address, tls.context, admission, registry, token))
         stack.callback(ready.clear)
         ready.set()
-        await tasks.forever(*(keeper.follow() for keeper in keepers))
+        await tasks.forever(*(refresher.follow() for refresher in refreshers))
 
 
-async def _first_refresh(keepers: list[_Keeper], within: float) -> None:
+async def _first_refresh(refreshers: list[_Refresher], within: float) -> None:
     """Runs each first refresh, retrying while the API server is unavailable. Other errors raise."""
     with contextlib.suppress(TimeoutError):
         async with asyncio.timeout(within):
             while True:
                 try:
-                    for keeper in keepers:
-                        await keeper.refresh()
+                    for refresher in refreshers:
+                        await refresher.refresh()
                     return
                 except (errors.KubeUnavailable, errors.KubeThrottled, errors.Conflict) as error:
                     log.warning("Waiting for the certificate", error=error.cause)

@@ -54,7 +54,7 @@ class _Review(msgspec.Struct):
     request: AdmissionRequest
 
 
-class Decision(enum.StrEnum):
+class AdmissionDecision(enum.StrEnum):
     """How a request was answered, as logs and metrics name it."""
 
     ALLOWED = "allowed"
@@ -71,13 +71,17 @@ class Decision(enum.StrEnum):
 class Answer:
     """A decision, with the reason and warnings that the user is shown."""
 
-    decision: Decision
+    decision: AdmissionDecision
     reason: str
     warnings: tuple[str, ...] = ()
 
     @property
     def allowed(self) -> bool:
-        return self.decision in (Decision.ALLOWED, Decision.WARNED, Decision.BREAK_GLASS)
+        return self.decision in (
+            AdmissionDecision.ALLOWED,
+            AdmissionDecision.WARNED,
+            AdmissionDecision.BREAK_GLASS,
+        )
 
 
 def parse_review(body: bytes | bytearray) -> AdmissionRequest:

@@ -18,14 +18,14 @@ from lbsync.telemetry.connections import ConnectionLimit, ServerLog, listen
 from lbsync.util import clock
 from lbsync.util.wording import clip
 from lbsync.webhook.admission import Admission
-from lbsync.webhook.bodies import Bodies, Unread
+from lbsync.webhook.bodies import Bodies, BodyRefused
 from lbsync.webhook.drain_token import DrainToken
-from lbsync.webhook.review import AdmissionRequest, Answer, Decision, parse_review, render_review
+from lbsync.webhook.review import AdmissionDecision, AdmissionRequest, Answer, parse_review, render_review
 
 log = structlog.get_logger()
 
 # Seconds allowed for each of the handshake, the headers and the body. The API server needs milliseconds.
-PATIENCE = 5.0
+CLIENT_TIMEOUT = 5.0
 # A TLS connection holds about a third of a MiB. The API server opens one for each review.
 MAX_CONNECTIONS = 256
 # Below MAX_CONNECTIONS, so that connections remain on which to refuse further reviews.
@@ -60,14 +60,14 @@ class _Handler:
         self._token = token
         self._connections = connections
         self._under_way = 0
-        self._bodies = Bodies(PATIENCE)
+        self._bodies = Bodies(CLIENT_TIMEOUT)
         self._decisions = Counter(
             "lbsync_admissions", "Admission requests, by decision.", ["decision"], registry=registry
         )
         self._seconds = Histogram(
             "lbsync_admission_seconds", "Time to answer one.", buckets=_BUCKETS, registry=registry
         )
-        for decision in Decision:
+        for decision in AdmissionDecision:
             self._decisions.labels(decision)
 
     async def validate(self, http: web.Request) -> web.Response:
@@ -77,7 +77,7 @@ class _Handler:
         try:
             async with self._bodies.read(http) as body:
                 return await self._answer(http, body, began)
-        except Unread as error:
+        except BodyRefused as error:
             return self._reject(error.status, error.cause)
 
     async def _answer(self, http: web.Request, body: bytearray, began: float) -> web.Response:
@@ -106,7 +106,7 @@ class _Handler:
                         answer = replace(answer, reason=f"{answer.reason} {_NO_DRAIN} {obstacle}")
         finally:
             self._under_way -= 1
-        (log.info if answer.decision is Decision.ALLOWED else log.warning)(
+        (log.info if answer.decision is AdmissionDecision.ALLOWED else log.warning)(
             answer.reason,
             decision=answer.decision.value,
             operation=clip(request.operation, 20),
@@ -120,8 +120,8 @@ class _Handler:
         )
 
     def _reject(self, status: int, why: str) -> web.Response:
-        self._decisions.labels(Decision.MALFORMED).inc()
-        log.info(why, decision=Decision.MALFORMED.value)
+        self._decisions.labels(AdmissionDecision.MALFORMED).inc()
+        log.info(why, decision=AdmissionDecision.MALFORMED.value)
         return _closing(web.Response(status=status, text=why + "\n"))
 
 
@@ -139,7 +139,9 @@ def _audit(request: AdmissionRequest, answer: Answer) -> None:
 
 
 def _could_start_a_drain(request: AdmissionRequest, answer: Answer) -> bool:
-    return answer.decision is Decision.REFUSED and request.operation == "DELETE" and not request.dry_run
+    return (
+        answer.decision is AdmissionDecision.REFUSED and request.operation == "DELETE" and not request.dry_run
+    )
 
 
 def _closing(response: web.Response) -> web.Response:
@@ -173,7 +175,7 @@ async def serve(
         logger=ServerLog(),
         auto_decompress=False,
         max_headers=32,
-        keepalive_timeout=PATIENCE,
+        keepalive_timeout=CLIENT_TIMEOUT,
         lingering_time=1,
         shutdown_timeout=_DEFAULT_TIMEOUT,
     )
@@ -190,7 +192,7 @@ async def serve(
                 serves="the webhook",
                 option="--webhook-address",
                 tls=context,
-                handshake_timeout=PATIENCE,
+                handshake_timeout=CLIENT_TIMEOUT,
             )
         )
         log.info("Serving the webhook", port=port)

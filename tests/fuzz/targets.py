@@ -17,7 +17,7 @@ from lbsync.guard.terraform import parse_plan
 from lbsync.kube.framing import BrokenStream, Framer
 from lbsync.kube.objects import records
 from lbsync.util.decoding import UNREADABLE
-from lbsync.webhook.review import Answer, Decision, parse_review, render_review
+from lbsync.webhook.review import AdmissionDecision, Answer, parse_review, render_review
 from tests.fuzz import seeds
 
 
@@ -80,7 +80,7 @@ def admission(data):
         request = parse_review(data)
     except Problem as problem:
         return _readable(problem)
-    response = json.loads(render_review(request.uid, Answer(Decision.UNKNOWN, "why")))["response"]
+    response = json.loads(render_review(request.uid, Answer(AdmissionDecision.UNKNOWN, "why")))["response"]
     assert (response["uid"], response["allowed"]) == (request.uid, False)
     for raw in (request.old_object, request.object):
         if objects.breaks_glass(raw):

@@ -44,12 +44,12 @@ async def test_the_daemon_repairs_and_warns_whether_a_read_a_mutation_or_a_wait_
 
 def test_a_compute_that_is_only_slow_gets_the_long_limit_for_as_long_as_it_is(logs):
     async def limits():
-        patience = silence.Patience()
-        seen = [patience.for_call()]
-        patience.call_unanswered(silence.PROMPT)
+        timeouts = silence.CallTimeouts()
+        seen = [timeouts.for_call()]
+        timeouts.call_unanswered(silence.PROMPT)
         for answered_in in (15, 15, 1, 1):
-            seen.append(patience.for_call())
-            patience.call_answered(answered_in)
+            seen.append(timeouts.for_call())
+            timeouts.call_answered(answered_in)
             await asyncio.sleep(45)
         return seen
 
@@ -58,17 +58,17 @@ def test_a_compute_that_is_only_slow_gets_the_long_limit_for_as_long_as_it_is(lo
 
 
 async def test_a_long_operation_costs_few_waits_and_no_warning(logs):
-    patience, limits = silence.Patience(), []
+    timeouts, limits = silence.CallTimeouts(), []
     for _ in range(3):
-        limits.append(patience.for_wait("operation"))
-        assert patience.wait_unanswered("operation")
-    patience.wait_answered("operation", 30)
+        limits.append(timeouts.for_wait("operation"))
+        assert timeouts.wait_unanswered("operation")
+    timeouts.wait_answered("operation", 30)
 
-    assert (limits, logs, patience.for_wait("operation")) == ([20, 40, 80], [], 20)
+    assert (limits, logs, timeouts.for_wait("operation")) == ([20, 40, 80], [], 20)
 
 
 async def test_waits_that_are_never_answered_end_as_an_outage(logs):
-    patience = silence.Patience()
+    timeouts = silence.CallTimeouts()
 
-    assert [patience.wait_unanswered("operation") for _ in range(4)] == [True, True, True, False]
+    assert [timeouts.wait_unanswered("operation") for _ in range(4)] == [True, True, True, False]
     assert [line["log_level"] for line in logs] == ["warning"]

@@ -4,7 +4,7 @@ import pytest
 
 from lbsync.kube.objects import marks
 from lbsync.util import clock
-from lbsync.webhook.review import Decision
+from lbsync.webhook.review import AdmissionDecision
 from tests.guard.worlds import drain, drained, neighbours_group, swapping
 from tests.support.virtual import on_virtual_time
 from tests.webhook.asking import admitting, ask
@@ -38,7 +38,7 @@ async def test_each_kind_is_refused_until_it_is_drained(kind, remote):
     refused = await delete(world, kind, remote=remote)
     allowed = await delete(drain(world), kind, remote=remote)
 
-    assert (refused.decision, allowed.decision) == (Decision.REFUSED, Decision.ALLOWED)
+    assert (refused.decision, allowed.decision) == (AdmissionDecision.REFUSED, AdmissionDecision.ALLOWED)
     assert "3 target pools" in refused.reason
     assert "`lbsync drain blue`" in refused.reason
     assert not (remote and world.cluster.calls)
@@ -86,7 +86,7 @@ async def test_an_abandoned_node_pool_still_cannot_be_scaled_to_zero():
     world, abandon = swapping(), annotated("cnrm.cloud.google.com/deletion-policy", "abandon")
     old, new = (CONNECTOR.make(world, **abandon, **CONNECTOR.sized(size)) for size in (1, 0))
 
-    assert (await ask(world, CONNECTOR.review(old, new))).decision is Decision.REFUSED
+    assert (await ask(world, CONNECTOR.review(old, new))).decision is AdmissionDecision.REFUSED
 
 
 @pytest.mark.parametrize(
@@ -132,10 +132,10 @@ async def test_namesakes_in_other_clusters_are_admitted_and_drain_nothing():
 @pytest.mark.parametrize(
     ("name", "real_name", "readable", "decision", "drains"),
     [
-        ("main", "prod", True, Decision.REFUSED, True),
-        ("main", "prod", False, Decision.REFUSED, False),
-        ("prod", "staging", True, Decision.ALLOWED, False),
-        ("prod", "staging", False, Decision.REFUSED, False),
+        ("main", "prod", True, AdmissionDecision.REFUSED, True),
+        ("main", "prod", False, AdmissionDecision.REFUSED, False),
+        ("prod", "staging", True, AdmissionDecision.ALLOWED, False),
+        ("prod", "staging", False, AdmissionDecision.REFUSED, False),
     ],
 )
 @on_virtual_time
@@ -175,7 +175,7 @@ async def test_an_object_that_does_not_say_where_its_vms_are_is_refused_until_th
 ):
     answer = await delete(drained(), kind, patch, remote=True)
 
-    assert answer.decision is Decision.UNKNOWN
+    assert answer.decision is AdmissionDecision.UNKNOWN
     assert cause in answer.reason
     assert "lbsync.io/allow-delete=true" in answer.reason
     assert (await delete(drained(), kind, patch | BREAK_GLASS, remote=True)).allowed
@@ -193,8 +193,8 @@ async def test_without_compute_it_refuses_in_time_or_with_warn_only_warns(fault)
     assert clock.now() - began <= 9.01
     warning = await delete(world, CONNECTOR, warn_only=True)
 
-    assert (refusal.decision, refusal.allowed) == (Decision.UNKNOWN, False)
-    assert (warning.decision, warning.allowed) == (Decision.WARNED, True)
+    assert (refusal.decision, refusal.allowed) == (AdmissionDecision.UNKNOWN, False)
+    assert (warning.decision, warning.allowed) == (AdmissionDecision.WARNED, True)
     assert "Cannot tell" in warning.warnings[0]
 
 
@@ -202,7 +202,7 @@ async def test_without_compute_it_refuses_in_time_or_with_warn_only_warns(fault)
 async def test_a_bug_is_a_refusal(monkeypatch):
     monkeypatch.setattr("lbsync.guard.reads.load_cache", None)
 
-    assert (await delete(drained(), CONNECTOR)).decision is Decision.UNKNOWN
+    assert (await delete(drained(), CONNECTOR)).decision is AdmissionDecision.UNKNOWN
 
 
 @on_virtual_time
@@ -239,7 +239,7 @@ async def test_nodes_that_are_only_perhaps_the_objects_are_not_drained():
     zonal_twin = {"status": {"instanceGroupUrls": [neighbours_group(world)]}}
 
     for kind, patch in [(MANAGED, {"spec": {"providerIDList": None}}), (CONNECTOR, zonal_twin)]:
-        assert (await delete(world, kind, patch, drain_on_delete=True)).decision is Decision.REFUSED
+        assert (await delete(world, kind, patch, drain_on_delete=True)).decision is AdmissionDecision.REFUSED
     assert (await delete(world, CONNECTOR, drain_on_delete=True, warn_only=True)).allowed
     assert marked(world) == []
 
@@ -251,7 +251,7 @@ async def test_a_drain_that_cannot_be_asked_for_is_said_so():
 
     answer = await delete(world, CONNECTOR, drain_on_delete=True)
 
-    assert answer.decision is Decision.REFUSED
+    assert answer.decision is AdmissionDecision.REFUSED
     assert "may not patch nodes" in answer.reason
 
 
@@ -259,7 +259,7 @@ async def test_a_drain_that_cannot_be_asked_for_is_said_so():
 async def test_an_object_without_a_name_is_not_taken_for_an_empty_node_pool():
     answer = await delete(swapping(), CONNECTOR, {"metadata": {"name": ""}, "status": None})
 
-    assert answer.decision is Decision.UNKNOWN
+    assert answer.decision is AdmissionDecision.UNKNOWN
     assert "metadata.name" in answer.reason
 
 
@@ -271,7 +271,7 @@ async def test_an_object_whose_vms_are_our_nodes_but_that_names_another_cluster_
 
     answer = await delete(world, kind, patch, drain_on_delete=True)
 
-    assert (answer.decision, marked(world)) == (Decision.REFUSED, [])
+    assert (answer.decision, marked(world)) == (AdmissionDecision.REFUSED, [])
     assert 'cluster "prod-1" and --cluster is "prod"' in answer.reason
 
 

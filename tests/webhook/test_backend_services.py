@@ -7,7 +7,7 @@ import pytest
 from lbsync.core.model import EXCLUDE_LABEL
 from lbsync.kube.objects import marks
 from lbsync.webhook.reads import KEPT_FOR_RETRY
-from lbsync.webhook.review import Decision
+from lbsync.webhook.review import AdmissionDecision
 from tests.guard.mixed import TARGET_POOL_ROLE, excluded, many_negs, methods, mixed
 from tests.support.virtual import on_virtual_time
 from tests.webhook.asking import admitting, ask
@@ -30,7 +30,7 @@ async def test_a_node_pool_is_refused_until_every_kind_has_let_it_go(remote):
     refused = await ask(world, deletion(world), remote=remote)
     allowed = await ask(excluded(world), deletion(world), remote=remote)
 
-    assert (refused.decision, allowed.decision) == (Decision.REFUSED, Decision.ALLOWED)
+    assert (refused.decision, allowed.decision) == (AdmissionDecision.REFUSED, AdmissionDecision.ALLOWED)
     assert "1 internal NEG load balancer" in refused.reason
 
 
@@ -46,7 +46,9 @@ async def test_a_role_that_may_not_read_backend_services_admits_nothing(remote):
     assert "compute.regionBackendServices.list" in answer.reason
 
 
-@pytest.mark.parametrize(("clear", "decision"), [(False, Decision.REFUSED), (True, Decision.ALLOWED)])
+@pytest.mark.parametrize(
+    ("clear", "decision"), [(False, AdmissionDecision.REFUSED), (True, AdmissionDecision.ALLOWED)]
+)
 @on_virtual_time
 async def test_requests_at_once_for_236_services_are_answered_from_one_read(clear, decision):
     world = excluded(many_negs()) if clear else many_negs()
@@ -65,14 +67,16 @@ async def test_retries_of_a_refusal_do_not_read_the_groups_faster_than_the_budge
 
     async with admitting(world) as decide:
         for _ in range(5):
-            assert (await decide(deletion(world))).decision is Decision.REFUSED
+            assert (await decide(deletion(world))).decision is AdmissionDecision.REFUSED
             await asyncio.sleep(3)
         assert methods(world).count(NEG_READ) == 300
         await asyncio.sleep(15)
         assert (await decide(deletion(excluded(world)))).allowed
 
 
-@pytest.mark.parametrize(("clear", "decision"), [(False, Decision.REFUSED), (True, Decision.ALLOWED)])
+@pytest.mark.parametrize(
+    ("clear", "decision"), [(False, AdmissionDecision.REFUSED), (True, AdmissionDecision.ALLOWED)]
+)
 @on_virtual_time
 async def test_a_read_that_outlasts_the_request_goes_on_and_answers_the_retry(clear, decision):
     world = excluded(many_negs(12)) if clear else many_negs(12)
@@ -157,7 +161,7 @@ async def test_a_retry_reads_instance_groups_again_even_for_excluded_nodes():
         key = next(key for key in world.compute.groups.by_key if key.name.startswith("k8s-ig--"))
         world.compute.groups.set_members(key, [vm for vm in world.compute.vms if vm[0] == key.zone])
 
-        assert (await decide(deletion(world))).decision is Decision.REFUSED
+        assert (await decide(deletion(world))).decision is AdmissionDecision.REFUSED
 
 
 @pytest.mark.parametrize("drain_on_delete", [False, True])
@@ -184,7 +188,7 @@ async def test_retries_for_nodes_that_are_not_excluded_let_the_budget_recover_fo
     world = local_negs_on_green(40)
 
     async with admitting(world, budget={"reads_per_minute": 200}, remote=remote) as decide:
-        assert (await decide(deletion(world, "green"))).decision is Decision.REFUSED
+        assert (await decide(deletion(world, "green"))).decision is AdmissionDecision.REFUSED
         answers = []
         while len(answers) < 12 and not any(answers):
             await asyncio.sleep(15)
@@ -218,7 +222,7 @@ async def test_a_request_whose_groups_left_no_budget_for_the_rest_is_answered_at
     async with admitting(world, budget={"reads_per_minute": one_check + 3}) as decide:
         first = asyncio.create_task(decide(deletion(world)))
         await asyncio.sleep(0.1)  # Too late to be admitted by that request's read of the cluster.
-        assert (await decide(deletion(world))).decision is Decision.UNKNOWN
+        assert (await decide(deletion(world))).decision is AdmissionDecision.UNKNOWN
         assert (await first).allowed
         await asyncio.sleep(70)
 
@@ -233,5 +237,5 @@ async def test_target_pools_refuse_without_waiting_for_the_rest():
 
     answer = await ask(world, deletion(world), budget=SMALL_BUDGET)
 
-    assert answer.decision is Decision.REFUSED
+    assert answer.decision is AdmissionDecision.REFUSED
     assert "1 target pool (shop/old). lbsync is still checking" in answer.reason

@@ -3,7 +3,7 @@ import asyncio
 import pytest
 
 from lbsync.util import clock
-from lbsync.webhook.review import Decision
+from lbsync.webhook.review import AdmissionDecision
 from tests.guard.worlds import drain, drained, reads_of, swapping
 from tests.support.virtual import on_virtual_time
 from tests.webhook.asking import admitting
@@ -42,7 +42,7 @@ async def test_a_clear_is_never_reused():
         world.add_service("shop/late")
         second = await decide(deletion(world))
 
-    assert (first.decision, second.decision) == (Decision.ALLOWED, Decision.REFUSED)
+    assert (first.decision, second.decision) == (AdmissionDecision.ALLOWED, AdmissionDecision.REFUSED)
 
 
 @on_virtual_time
@@ -56,7 +56,10 @@ async def test_a_read_that_was_under_way_when_a_request_arrived_cannot_admit_it(
         world.add_service("shop/late")
         second = await decide(deletion(world))
 
-    assert (first.result().decision, second.decision) == (Decision.ALLOWED, Decision.REFUSED)
+    assert (first.result().decision, second.decision) == (
+        AdmissionDecision.ALLOWED,
+        AdmissionDecision.REFUSED,
+    )
 
 
 @on_virtual_time
@@ -68,7 +71,9 @@ async def test_a_refusal_is_reused_only_for_a_moment():
         assert (await after(2.1, decide, deletion(drain(world)))).allowed
 
 
-@pytest.mark.parametrize(("make", "decision"), [(swapping, Decision.REFUSED), (drained, Decision.ALLOWED)])
+@pytest.mark.parametrize(
+    ("make", "decision"), [(swapping, AdmissionDecision.REFUSED), (drained, AdmissionDecision.ALLOWED)]
+)
 @on_virtual_time
 async def test_the_read_budget_outlasts_minutes_of_retries(make, decision):
     world = make()
@@ -88,6 +93,6 @@ async def test_a_read_that_hangs_makes_way_for_a_later_one():
     world.compute.faults.delay = 7200
 
     async with admitting(world) as decide:
-        assert (await decide(deletion(world))).decision is Decision.UNKNOWN
+        assert (await decide(deletion(world))).decision is AdmissionDecision.UNKNOWN
         world.compute.faults.clear()
         assert (await after(60, decide, deletion(world))).allowed

@@ -15,7 +15,7 @@ from tests.webhook.serving import Reply, head, serving
 @pytest.fixture(autouse=True)
 def patient(monkeypatch):
     """A loaded machine must not make a slow client of a test's own."""
-    monkeypatch.setattr(server, "PATIENCE", 120)
+    monkeypatch.setattr(server, "CLIENT_TIMEOUT", 120)
 
 
 def deletion(world, **patch):
@@ -155,7 +155,7 @@ async def test_stalled_clients_hold_up_no_other():
 
 @pytest.mark.parametrize("stall", STALLS)
 async def test_a_stalled_client_is_dropped(stall, monkeypatch):
-    monkeypatch.setattr(server, "PATIENCE", 1)
+    monkeypatch.setattr(server, "CLIENT_TIMEOUT", 1)
     async with serving(drained()) as client, stalling(client, STALLS[stall]) as reader:
         said = await dropped(reader)
 
