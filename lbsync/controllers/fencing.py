@@ -1,4 +1,4 @@
-"""`--fence-after`: a node that stays dead gets our exclude label, so both controllers agree that it goes."""
+"""`--fence-after`: labels a node that stays dead as excluded, so lbsync and Google both remove it."""
 
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
@@ -25,12 +25,15 @@ _SUSPENDED_TAINT = "buffer.gke.io/standby-capacity-node-suspended"
 
 
 def _suspended(node: Node) -> bool:
-    """GKE has stopped this standby node's VM on purpose, and will resume it."""
+    """Whether GKE has stopped this standby node's VM on purpose, and will resume it."""
     return any(taint.key == _SUSPENDED_TAINT for taint in node.taints)
 
 
 def most_look_dead(nodes: Collection[Node], dead: Collection[str], version: Version) -> bool:
-    """The brake. It counts the nodes that would carry traffic but for a fence, fenced ones included."""
+    """Whether over half of the nodes look dead, in which case none is fenced.
+
+    Only nodes that would carry traffic count, including those that are already fenced.
+    """
     carriers = [
         node.name
         for node in nodes
@@ -41,8 +44,8 @@ def most_look_dead(nodes: Collection[Node], dead: Collection[str], version: Vers
 
 
 @dataclass(frozen=True, slots=True)
-class _Death:
-    """Since when one Node has looked dead."""
+class _DeadSince:
+    """The time from which one Node has looked dead."""
 
     uid: str
     since: float
@@ -54,7 +57,7 @@ class _Fences:
     def __init__(self, cache: Cache, after: float | None) -> None:
         self._cache = cache
         self._after = after
-        self._dead: Mapping[str, _Death] = {}
+        self._dead: Mapping[str, _DeadSince] = {}
         self._suspended: Collection[str] = ()
         self._resumed: Mapping[str, float] = {}
         """By UID, when a Node was first seen without the taint of a suspension."""
@@ -63,7 +66,8 @@ class _Fences:
     def look(self, snapshot: Snapshot) -> NodePatches:
         nodes = [node for node in snapshot.nodes.values() if node.vm]
         fenced = {node.name: node for node in nodes if marks.Reason.FENCE in marks.reasons(node)}
-        # The node became Ready while it was still labelled, so ingress-gce needs another reason to look.
+        # The node became Ready while it was still excluded, so flip its cordon to make ingress-gce sync
+        # again.
         unfence = (
             marks.with_flip(self._unfence)
             if any(s.on_backend_service for s in snapshot.balanced.values())
@@ -83,7 +87,7 @@ class _Fences:
         if self._after is None:
             return NodePatches(lift)
         self._note_resumptions(nodes)
-        self._dead = {node.name: self._death(node) for node in nodes if self._looks_dead(node)}
+        self._dead = {node.name: self._dead_since(node) for node in nodes if self._looks_dead(node)}
         left = {
             name: death.since + self._after - clock.now()
             for name, death in self._dead.items()
@@ -106,7 +110,7 @@ class _Fences:
         self._resumed = {node.uid: resumed[node.uid] for node in nodes if node.uid in resumed}
         self._suspended = [node.uid for node in nodes if _suspended(node)]
 
-    def _death(self, node: Node) -> _Death:
+    def _dead_since(self, node: Node) -> _DeadSince:
         since = clock.now()
         if node.unready_since is not None:
             # The Node's own timestamp outlasts a change of leader, and starts anew after a short recovery.
@@ -114,9 +118,11 @@ class _Fences:
             # It was NotReady all through a suspension, which does not count.
             since = max(since, self._resumed.get(node.uid, since))
             if self._vm(node) in _RUNS:
-                return _Death(node.uid, since)
+                return _DeadSince(node.uid, since)
         known = self._dead.get(node.name)
-        return known if known and known.uid == node.uid and known.since < since else _Death(node.uid, since)
+        return (
+            known if known and known.uid == node.uid and known.since < since else _DeadSince(node.uid, since)
+        )
 
     def _vm(self, node: Node) -> VmState:
         return self._cache.desired.state(node.vm)
@@ -135,6 +141,9 @@ class _Fences:
 
 
 async def keep_fences(controller: Controller, after: float | None, *, may_write: MayWrite) -> NoReturn:
-    """With `after` None nothing is fenced, and a fence from an earlier run is still lifted on recovery."""
+    """Fences nodes that have been dead for `after` seconds, and lifts fences on recovery.
+
+    With `after` None, it only lifts the fences of an earlier run.
+    """
     cache = controller.cache
     await reconcile_nodes(cache, _Fences(cache, after).look, may_write)

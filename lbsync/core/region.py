@@ -1,4 +1,4 @@
-"""What Compute has shown of a region, as load balancers of one shape, each with its owner."""
+"""Turns a region's Compute resources into `LoadBalancer` records, each with its owner."""
 
 from collections import defaultdict
 from collections.abc import Container, Iterator, Mapping, Sequence
@@ -14,19 +14,19 @@ from lbsync.core.ownership import Owners, ownership_by
 
 @dataclass(frozen=True, kw_only=True)
 class Region:
-    """Compute's resources as they were read. A new kind of load balancer begins in `load_balancers`."""
+    """A region's Compute resources, as read. Add a new kind of load balancer in `load_balancers`."""
 
     target_pools: Mapping[str, TargetPool] = field(default_factory=dict)
     rules: Sequence[ForwardingRule] | None = None
     """None when they were not needed, or could not be read."""
     backend_services: Sequence[BackendService] = ()
     groups: Mapping[BackendGroup, GroupMembers] = field(default_factory=dict)
-    """Those that have been read."""
+    """The members of the groups that have been read."""
     cluster_hashes: frozenset[str] = frozenset()
-    """What ingress-gce's names for this cluster hold. Empty when that is not known."""
+    """The hashes that identify this cluster in ingress-gce's names. Empty when they are not known."""
 
     def load_balancers(self, owners: Owners) -> Iterator[LoadBalancer]:
-        """One for each Service that a resource serves, and one for a resource that has none."""
+        """Yields a record for each Service that a resource serves, or one record if it serves none."""
         unowned = Unowned(owners, self.rules, self.target_pools)
         for found, services in (*self._on_target_pools(owners), *self._on_backend_services(owners)):
             if not services:
@@ -38,19 +38,23 @@ class Region:
         self, owners: Owners, *, zones: Container[str] | None = None, service: str | None = None
     ) -> frozenset[BackendGroup]:
         """The groups that may hold a node of this cluster. `zones`, or a Service's key, narrows them."""
-        claims = _Claims(self, owners)
+        evidence = _OwnerEvidence(self, owners)
         return frozenset(
             group
-            for each in claims.relevant
-            if service in (None, each.described_as, *(owner.key for owner in claims.proven(each)))
+            for each in evidence.relevant
+            if service in (None, each.described_as, *(owner.key for owner in evidence.proven(each)))
             for group in each.groups
             if zones is None or group.zone in zones
         )
 
     def has_unclaimed_backend_service(self, owners: Owners) -> bool:
-        """Whether one of Google's controllers made one that no Service is yet known to own."""
-        claims = _Claims(self, owners)
-        return any(has_googles_name(self._read(it)) for it in claims.relevant if not claims.proven(it))
+        """Whether a backend service made by Google's controllers has no proven owner yet."""
+        evidence = _OwnerEvidence(self, owners)
+        return any(
+            has_googles_name(self._as_load_balancer(it))
+            for it in evidence.relevant
+            if not evidence.proven(it)
+        )
 
     def _on_target_pools(self, owners: Owners) -> Iterator[tuple[LoadBalancer, list[Service]]]:
         for name, pool in self.target_pools.items():
@@ -58,12 +62,12 @@ class Region:
             yield LoadBalancer(LoadBalancerKind.TARGET_POOL, name, pool.members), [owner] if owner else []
 
     def _on_backend_services(self, owners: Owners) -> Iterator[tuple[LoadBalancer, list[Service]]]:
-        claims = _Claims(self, owners)
-        for each in claims.relevant:
-            found = self._read(each)
-            yield found, claims.proven(each) or claims.described(each, found.members)
+        evidence = _OwnerEvidence(self, owners)
+        for each in evidence.relevant:
+            found = self._as_load_balancer(each)
+            yield found, evidence.proven(each) or evidence.described(each, found.members)
 
-    def _read(self, service: BackendService) -> LoadBalancer:
+    def _as_load_balancer(self, service: BackendService) -> LoadBalancer:
         read = [self.groups[group] for group in service.groups if group in self.groups]
         uses_negs = any(group.is_neg for group in service.groups)
         return LoadBalancer(
@@ -89,7 +93,7 @@ class Region:
         return longest
 
 
-class _Claims:
+class _OwnerEvidence:
     """The evidence of which Service owns which backend service."""
 
     def __init__(self, region: Region, owners: Owners) -> None:
@@ -99,21 +103,22 @@ class _Claims:
         for rule in region.rules or ():
             self._rules[rule.backend_service].append(rule)
         self.relevant = [each for each in region.backend_services if not self._is_another_clusters(each)]
-        """All but those that ingress-gce made for another cluster, which never hold a node of this one."""
+        """The backend services, except those that ingress-gce made for another cluster."""
 
     def proven(self, backend: BackendService) -> list[Service]:
-        """By the Service's annotation, or by its UID in the name of the backend service or its rule."""
+        """The owners shown by their annotation, or by their UID in the name of `backend` or its rule."""
         balanced = self._owners.balanced
         if owner := balanced.get(backend.name):
             return [owner]
-        # An annotation can be copied with a manifest, so it gives way to a description that names another.
+        # An annotation can be copied with a manifest, so it is ignored if the description names another
+        # Service.
         naming = self._owners.annotated.get(backend.name, ())
         annotated = [it for it in naming if backend.described_as in (None, it.key)]
         by_rule = [balanced[rule.name] for rule in self._rules[backend.name] if rule.name in balanced]
         return list({it.key: it for it in (*annotated, *by_rule)}.values())
 
     def described(self, backend: BackendService, members: Members) -> list[Service]:
-        """ingress-gce annotates a Service last of all. Until then the description and the members tell."""
+        """The owner shown by the description and members, until ingress-gce annotates it as its last step."""
         service, made_for = self._unannotated(backend), cluster_hash_in(backend.name)
         if service and service.address and not service.on_backend_service:
             return []  # Something else serves it, so this one was left by an earlier Service of that name.
@@ -124,8 +129,8 @@ class _Claims:
         made_for = cluster_hash_in(backend.name)
         if made_for is None or not self._hashes or made_for in self._hashes:
             return False
-        namesake = self._unannotated(backend)
-        return not (namesake and namesake.on_backend_service)
+        described = self._unannotated(backend)
+        return not (described and described.on_backend_service)
 
     def _unannotated(self, backend: BackendService) -> Service | None:
         service = self._owners.services.get(backend.described_as or "")

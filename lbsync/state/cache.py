@@ -44,10 +44,10 @@ from lbsync.state.vms import Vms
 from lbsync.telemetry import audit
 from lbsync.util import clock, tasks
 
-_HANGS_ON_VM = (Verdict.VM_UNKNOWN, Verdict.VM_STOPPED, Verdict.NODE_GONE)
+_DEPENDS_ON_VM_STATE = (Verdict.VM_UNKNOWN, Verdict.VM_STOPPED, Verdict.NODE_GONE)
 # A hint for the size of pages, where there are no Nodes to count.
 _REMOTE_SIZE = 1_000
-# Reports and the guard can say what they lack of these, so a failure is only ever a gap.
+# A failure to read these is always recorded as a gap, which reports and the guard can explain.
 _NEVER_RAISE = Part.RULES | Part.BACKEND_SERVICES
 
 GroupChoice = Callable[[Snapshot], Collection[BackendGroup]]
@@ -72,20 +72,20 @@ class Cache:
         self._parts = NOTHING
         self._failures: dict[Part, Problem] = {}
         self._tracking = False
-        """Whether the members and the Nodes have both been read, so that a change of either is news."""
+        """Whether both members and Nodes have been read. Changes are processed only from then on."""
         self._missing: frozenset[str] = frozenset()
-        """The target pools that the last whole read did not find, though their Services had addresses."""
+        """The target pools that the last full list lacked, though their Services had addresses."""
         self._desired: DesiredMembers | None = None
         self._outdated = asyncio.Event()
         self._subscribers: list[Changes] = []
-        self._vetted: dict[str, Members] = {}
-        """By target pool of ours, the members that the verdicts take into account."""
+        self._judged_members: dict[str, Members] = {}
+        """For each of our target pools, the members that the verdicts cover."""
         self._unconfirmed: dict[VmRef, int] = {}
-        """VMs that another writer has placed against our verdict, with the tick at which that was seen."""
+        """VMs that another writer added or removed against our verdict, with the tick when we saw it."""
 
     @classmethod
     async def open(cls, clients: Clients, cluster: Cluster | None = None) -> Self:
-        """An empty cache of the place that the Nodes are in. Raises a Problem when they do not tell."""
+        """A new cache for the Nodes' project and region. Raises a Problem if those cannot be determined."""
         cluster, version = cluster or Cluster(clients.kube), await clients.kube.version()
         await cluster.nodes.load()
         location = locate(cluster.nodes.items.values(), project=clients.project, region=clients.region)
@@ -93,7 +93,7 @@ class Cache:
 
     @classmethod
     def of_region(cls, clients: Clients, location: Location) -> Self:
-        """For Compute's parts alone. With no Services to own them, all load balancers are foreign."""
+        """A cache that reads only Compute. It has no Services, so all load balancers count as foreign."""
         return cls(clients, Cluster(clients.kube), location, Version(0, 0))
 
     @property
@@ -103,7 +103,7 @@ class Cache:
         return self._desired
 
     def snapshot(self) -> Snapshot:
-        """What is cached now. It reads nothing."""
+        """An immutable copy of the cache. Makes no API call."""
         cluster, pools, backends, desired = self.cluster, self.pools, self._backends, self.desired
         services, balanced = dict(cluster.services.items), dict(cluster.balanced)
         gaps = (
@@ -132,7 +132,7 @@ class Cache:
         return snapshot.with_groups(backends.groups) if Part.GROUPS in self._parts else snapshot
 
     def followed(self) -> Snapshot:
-        """For judging Services over time: a snapshot without the backend services, which grow old."""
+        """A snapshot without the backend services, which `follow` does not keep current."""
         snapshot, unfollowed = self.snapshot(), Part.BACKEND_SERVICES | Part.GROUPS
         region = replace(snapshot.region, backend_services=(), groups={})
         return replace(
@@ -147,9 +147,9 @@ class Cache:
         optional: Part = NOTHING,
         groups: GroupChoice = Snapshot.groups,
     ) -> None:
-        """Reads these afresh, in an order by which a member's absence can be trusted.
+        """Reads `parts` afresh, members first, so that a member with no Node or VM is really gone.
 
-        It raises when the cluster or the target pools cannot be listed, or the VMs are forbidden, unless
+        Raises when the cluster or the target pools cannot be listed, or the VMs are forbidden, unless
         that part is `optional`. Any other failure is a gap. Optional OPERATIONS get only a few seconds.
         """
         self.pools.typical_size = len(self.cluster.nodes.items) if self.cluster.nodes.listed else _REMOTE_SIZE
@@ -158,7 +158,8 @@ class Cache:
         expected = self._expected_pools()
         await self._read_members(parts, priority, optional)
         members_read = clock.tick()
-        # These come after the members, so that no new load balancer seems an orphan, nor a new VM gone.
+        # The cluster is read after the members. Otherwise a new load balancer could look like an orphan, or a
+        # new VM like one that is gone.
         for part, informer in self.cluster.informers.items():
             if part in parts:
                 await (informer.refresh() if part in optional else informer.load())
@@ -188,7 +189,10 @@ class Cache:
 
     @contextlib.asynccontextmanager
     async def following(self) -> AsyncIterator[None]:
-        """For a command: follows during the block, which begins once no watch has been denied."""
+        """Keeps the cache current during the block, which starts once each watch has been tried.
+
+        For commands: a denied watch raises.
+        """
         audited = [record_changes(self.followed)] if audit.current() else []
         async with tasks.background(self.follow(strict=True), *audited):
             for informer in self.cluster.informers.values():
@@ -206,10 +210,10 @@ class Cache:
             self._subscribers.remove(queue)
 
     def wrote(self, name: str, step: Step) -> None:
-        """Our own write has succeeded, so there is no need to read it back."""
+        """Applies our own successful write to the cache, which saves reading it back."""
         nodeless = self._nodeless()
         self.pools.wrote(name, step)
-        if name in self._vetted and (pool := self.pools.items.get(name)):
+        if name in self._judged_members and (pool := self.pools.items.get(name)):
             self._note_members(name, pool.members, nodeless)
         self._announce([name])
 
@@ -221,11 +225,11 @@ class Cache:
                 reads.create_task(self._attempt(Part.BACKEND_SERVICES, self._backends.load()))
 
     async def _read_owners(self, parts: Part, priority: Priority, expected: frozenset[str]) -> None:
-        """Reads what says whether each member exists, and whose each load balancer is."""
+        """Reads the VMs and forwarding rules, which show whether members exist and who owns what."""
         if Part.BACKEND_SERVICES in parts and Part.SERVICES in self._parts:
             await self._backends.identify_cluster(self.snapshot().owners)
         missing = expected.difference(self.pools.items) if Part.TARGET_POOLS in parts else self._missing
-        reads = [self._survey(priority)] if Part.VMS in parts else []
+        reads = [self._read_vms(priority)] if Part.VMS in parts else []
         if Part.RULES in parts and (missing or self._needs_rules(parts)):
             reads.append(self._attempt(Part.RULES, self._load_rules(priority)))
         elif Part.RULES in parts:
@@ -260,9 +264,9 @@ class Cache:
     async def _settle_heartbeats(self) -> None:
         """Returns once each VM that Compute does not show is known to be gone or hidden, if it can be."""
         desired = self.desired
-        if open_cases := [vm for vm in desired.node_of if desired.state(vm) is VmState.NOT_SHOWN]:
+        if not_shown := [vm for vm in desired.node_of if desired.state(vm) is VmState.NOT_SHOWN]:
             self._schedule_reads()
-            await self._heartbeats.settle(lambda: VmState.NOT_SHOWN in map(self.desired.state, open_cases))
+            await self._heartbeats.settle(lambda: VmState.NOT_SHOWN in map(self.desired.state, not_shown))
 
     def _begin_tracking(self, members_read: int) -> None:
         cluster = self.cluster
@@ -276,7 +280,11 @@ class Cache:
         return frozenset(name for name, it in self.cluster.balanced.items() if it.expects_target_pool)
 
     def _needs_rules(self, parts: Part) -> bool:
-        """The guard and the reports ask whether any orphan is in use. A resync asks what serves a Service."""
+        """Whether the forwarding rules are worth listing.
+
+        The guard and the reports need them to see whether an orphan is in use, and a resync to see which load
+        balancer serves a Service.
+        """
         pools, balanced = self.pools.items, self.cluster.balanced
         if Part.BACKEND_SERVICES in parts and (now := self.snapshot()).region.has_unclaimed_backend_service(
             now.owners
@@ -287,7 +295,7 @@ class Cache:
         lacks_pool = any(not it.other_balancer and name not in pools for name, it in balanced.items())
         return Part.SERVICES in parts or lacks_pool or bool(maybe_restored(pools, balanced))
 
-    async def _survey(self, priority: Priority) -> None:
+    async def _read_vms(self, priority: Priority) -> None:
         self._schedule_reads()
         tracked = self.desired.verdicts
         members = NO_MEMBERS.union(*{pool.members for pool in self.pools.items.values()})
@@ -314,7 +322,7 @@ class Cache:
             await tasks.wait_event(self._outdated)
 
     def _schedule_reads(self) -> None:
-        """Starts the reads that open verdicts wait for."""
+        """Schedules the reads that undecided verdicts depend on."""
         desired, informer, vms = self.desired, self.cluster.nodes, self.vms
         self._unconfirmed = {vm: since for vm, since in self._unconfirmed.items() if since > informer.listed}
         if self._unconfirmed:
@@ -322,7 +330,7 @@ class Cache:
         vms.track(desired.verdicts)
         members, node_of = self._members(), desired.node_of
         unread = (vm for vm in desired.unread if vm in desired.verdicts and not vms.state(vm).missing)
-        hanging = (vm for vm in desired.having(*_HANGS_ON_VM) if vm in members or vm in node_of)
+        dependent = (vm for vm in desired.having(*_DEPENDS_ON_VM_STATE) if vm in members or vm in node_of)
         # A VM that is recreated keeps its name, and often its Node. Autopilot's will never be shown.
         missing = [
             vm
@@ -332,11 +340,11 @@ class Cache:
             if vm in node_of and vms.state(vm).missing
             if not (vms.state(vm) is VmState.NOT_SHOWN and is_autopilot(vm, node_of[vm]))
         ]
-        vms.keep_checking([*unread, *hanging, *missing])
+        vms.keep_checking([*unread, *dependent, *missing])
         self._heartbeats.track(filter(may_be_alive, (node_of[vm] for vm in missing)))
 
     def _members(self) -> Members:
-        return NO_MEMBERS.union(*set(self._vetted.values()))
+        return NO_MEMBERS.union(*set(self._judged_members.values()))
 
     def _node_changed(self, old: Node | None, new: Node | None) -> None:
         if new and not old:
@@ -366,16 +374,20 @@ class Cache:
         self._pools_changed(names)
 
     def _pools_changed(self, names: Collection[str], read_at: int | None = None) -> None:
-        """A member that another writer has placed against our verdict is unconfirmed until a Node list."""
+        """Handles changed target pools.
+
+        A VM that another writer added or removed against our verdict is unconfirmed until the Nodes are
+        listed again.
+        """
         if not self._tracking:
             return
         moves: set[tuple[Members | None, Members]] = set()
         for name in names:
             pool = self.pools.items.get(name)
             if pool is None or name not in self.cluster.balanced:
-                self._vetted.pop(name, None)
-            elif pool.members != self._vetted.get(name):
-                moves.add((self._vetted.get(name), pool.members))
+                self._judged_members.pop(name, None)
+            elif pool.members != self._judged_members.get(name):
+                moves.add((self._judged_members.get(name), pool.members))
         if moves:
             wanted, nodeless, now = self.desired.wanted, self._nodeless(), read_at or clock.tick()
             for before, after in moves:
@@ -394,12 +406,15 @@ class Cache:
         self._announce(names)
 
     def _nodeless(self) -> Members:
-        """Wider than the verdict: a doubt that arises during a removal must not hide it from the brake."""
+        """The VMs with no Node, for the brake's count.
+
+        Unknown verdicts are included, so that a removal still counts if its verdict turns unknown meanwhile.
+        """
         doubted = self.desired.having(Verdict.NODE_GONE, Verdict.NODE_UNKNOWN, Verdict.VM_UNKNOWN)
         return frozenset(vm for vm in doubted if vm not in self.desired.node_of)
 
     def _note_members(self, name: str, members: Members, nodeless: Members) -> None:
-        before, self._vetted[name] = self._vetted.get(name, NO_MEMBERS), members
+        before, self._judged_members[name] = self._judged_members.get(name, NO_MEMBERS), members
         self.recent_removals.note(name, (before & nodeless) - members)
 
     def _verdicts_changed(self) -> None:

@@ -23,7 +23,7 @@ class GroupVersionResource(msgspec.Struct, frozen=True):
 
 
 class UserInfo(Shape, frozen=True):
-    """Who has asked the API server for the change."""
+    """The user who asked the API server for the change."""
 
     username: str = ""
 
@@ -54,13 +54,13 @@ class _Review(msgspec.Struct):
     request: AdmissionRequest
 
 
-class Decision(enum.StrEnum):
+class AdmissionDecision(enum.StrEnum):
     """How a request was answered, as logs and metrics name it."""
 
     ALLOWED = "allowed"
     REFUSED = "refused"
     UNKNOWN = "unknown"
-    """Refused, because it cannot tell."""
+    """Refused, because lbsync cannot tell whether the request is safe."""
     WARNED = "warned"
     """Allowed only by --warn-only."""
     BREAK_GLASS = "break_glass"
@@ -71,17 +71,21 @@ class Decision(enum.StrEnum):
 class Answer:
     """A decision, with the reason and warnings that the user is shown."""
 
-    decision: Decision
+    decision: AdmissionDecision
     reason: str
     warnings: tuple[str, ...] = ()
 
     @property
     def allowed(self) -> bool:
-        return self.decision in (Decision.ALLOWED, Decision.WARNED, Decision.BREAK_GLASS)
+        return self.decision in (
+            AdmissionDecision.ALLOWED,
+            AdmissionDecision.WARNED,
+            AdmissionDecision.BREAK_GLASS,
+        )
 
 
 def parse_review(body: bytes | bytearray) -> AdmissionRequest:
-    """Raises a Problem. The objects stay unparsed: their shape depends on their kind."""
+    """Parses a request, or raises a Problem. Its objects stay raw, as their shape depends on their kind."""
     try:
         request = msgspec.json.decode(body, type=_Review).request
     except (msgspec.DecodeError, UnicodeDecodeError) as error:

@@ -18,19 +18,20 @@ from lbsync.telemetry.connections import ConnectionLimit, ServerLog, listen
 from lbsync.util import clock
 from lbsync.util.wording import clip
 from lbsync.webhook.admission import Admission
-from lbsync.webhook.bodies import Bodies, Unread
+from lbsync.webhook.bodies import Bodies, BodyRefused
 from lbsync.webhook.drain_token import DrainToken
-from lbsync.webhook.review import AdmissionRequest, Answer, Decision, parse_review, render_review
+from lbsync.webhook.review import AdmissionDecision, AdmissionRequest, Answer, parse_review, render_review
 
 log = structlog.get_logger()
 
-# For the handshake, then for the headers, then for the body. The API server needs milliseconds.
-PATIENCE = 5.0
+# Seconds allowed for each of the handshake, the headers and the body. The API server needs milliseconds.
+CLIENT_TIMEOUT = 5.0
 # A TLS connection holds about a third of a MiB. The API server opens one for each review.
 MAX_CONNECTIONS = 256
-# Fewer, so that there are always connections to refuse the rest on.
+# Below MAX_CONNECTIONS, so that connections remain on which to refuse further reviews.
 MAX_REVIEWS = 224
-# Of two refusals the API server shows the first, and the one that starts a drain has more to say.
+# Seconds to delay a refusal on the path without the token. The API server shows the first of two refusals,
+# and the one that starts a drain says more.
 HEAD_START = 1.0
 _NO_DRAIN = "The webhook can start no drain, as its secret path is not registered."
 _DEFAULT_TIMEOUT, _LONGEST_TIMEOUT = 10, 30
@@ -38,7 +39,7 @@ _BUCKETS = (0.01, 0.05, 0.1, 0.25, 0.5, 1, 2, 5, 10, 30)
 
 
 def time_to_answer(timeout: str) -> float:
-    """The API server says in the URL how long it will wait. A reason must reach it before that."""
+    """Seconds in which to answer, given the `timeout` that the API server puts in the URL."""
     match = re.fullmatch(r"([0-9]{1,4})s", timeout)
     seconds = min(max(int(match[1]), 1), _LONGEST_TIMEOUT) if match else _DEFAULT_TIMEOUT
     # It rounds up, so as much as a second of that may be gone already.
@@ -59,14 +60,14 @@ class _Handler:
         self._token = token
         self._connections = connections
         self._under_way = 0
-        self._bodies = Bodies(PATIENCE)
+        self._bodies = Bodies(CLIENT_TIMEOUT)
         self._decisions = Counter(
             "lbsync_admissions", "Admission requests, by decision.", ["decision"], registry=registry
         )
         self._seconds = Histogram(
             "lbsync_admission_seconds", "Time to answer one.", buckets=_BUCKETS, registry=registry
         )
-        for decision in Decision:
+        for decision in AdmissionDecision:
             self._decisions.labels(decision)
 
     async def validate(self, http: web.Request) -> web.Response:
@@ -76,7 +77,7 @@ class _Handler:
         try:
             async with self._bodies.read(http) as body:
                 return await self._answer(http, body, began)
-        except Unread as error:
+        except BodyRefused as error:
             return self._reject(error.status, error.cause)
 
     async def _answer(self, http: web.Request, body: bytearray, began: float) -> web.Response:
@@ -105,7 +106,7 @@ class _Handler:
                         answer = replace(answer, reason=f"{answer.reason} {_NO_DRAIN} {obstacle}")
         finally:
             self._under_way -= 1
-        (log.info if answer.decision is Decision.ALLOWED else log.warning)(
+        (log.info if answer.decision is AdmissionDecision.ALLOWED else log.warning)(
             answer.reason,
             decision=answer.decision.value,
             operation=clip(request.operation, 20),
@@ -119,8 +120,8 @@ class _Handler:
         )
 
     def _reject(self, status: int, why: str) -> web.Response:
-        self._decisions.labels(Decision.MALFORMED).inc()
-        log.info(why, decision=Decision.MALFORMED.value)
+        self._decisions.labels(AdmissionDecision.MALFORMED).inc()
+        log.info(why, decision=AdmissionDecision.MALFORMED.value)
         return _closing(web.Response(status=status, text=why + "\n"))
 
 
@@ -138,11 +139,16 @@ def _audit(request: AdmissionRequest, answer: Answer) -> None:
 
 
 def _could_start_a_drain(request: AdmissionRequest, answer: Answer) -> bool:
-    return answer.decision is Decision.REFUSED and request.operation == "DELETE" and not request.dry_run
+    return (
+        answer.decision is AdmissionDecision.REFUSED and request.operation == "DELETE" and not request.dry_run
+    )
 
 
 def _closing(response: web.Response) -> web.Response:
-    """One request a connection: idle ones can then be dropped early without racing the API server's reuse."""
+    """Closes the connection after this response.
+
+    With no reuse, idle connections can be dropped early without racing the API server's next request.
+    """
     response.force_close()
     return response
 
@@ -155,7 +161,7 @@ async def serve(
     registry: CollectorRegistry,
     token: DrainToken | None = None,
 ) -> AsyncIterator[int]:
-    """Yields the port. At the end, requests under way are still answered.
+    """Serves the webhook, and yields its port. On exit, requests under way are still answered.
 
     Only a request whose path ends in the `token` can start a drain.
     """
@@ -169,7 +175,7 @@ async def serve(
         logger=ServerLog(),
         auto_decompress=False,
         max_headers=32,
-        keepalive_timeout=PATIENCE,
+        keepalive_timeout=CLIENT_TIMEOUT,
         lingering_time=1,
         shutdown_timeout=_DEFAULT_TIMEOUT,
     )
@@ -186,7 +192,7 @@ async def serve(
                 serves="the webhook",
                 option="--webhook-address",
                 tls=context,
-                handshake_timeout=PATIENCE,
+                handshake_timeout=CLIENT_TIMEOUT,
             )
         )
         log.info("Serving the webhook", port=port)
