@@ -20,11 +20,14 @@ class Exit(enum.IntEnum):
 
 
 _BY_SEVERITY = {
+    Severity.OK: Exit.OK,
+    Severity.SKIPPED: Exit.OK,
     Severity.NOTE: Exit.OK,
     Severity.WARNING: Exit.OK,
     Severity.UNFINISHED: Exit.DRIFT,
     Severity.HELD: Exit.REFUSED,
     Severity.DOUBT: Exit.FAILED,
+    Severity.FAILED: Exit.FAILED,
 }
 
 

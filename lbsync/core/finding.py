@@ -6,8 +6,12 @@ from dataclasses import dataclass
 
 
 class Severity(enum.IntEnum):
-    """How much a finding weighs. The worst one decides a command's exit code."""
+    """How serious a finding is. The worst one decides a command's exit code."""
 
+    OK = enum.auto()
+    """A check has passed."""
+    SKIPPED = enum.auto()
+    """A check does not apply, or no run could make it."""
     NOTE = enum.auto()
     WARNING = enum.auto()
     """It may need a person, and fails nothing."""
@@ -16,12 +20,15 @@ class Severity(enum.IntEnum):
     HELD = enum.auto()
     """The brake holds a removal."""
     DOUBT = enum.auto()
-    """Something failed, or the reads cannot tell."""
+    """A read or a write failed, so the answer is not known."""
+    FAILED = enum.auto()
+    """A check has found access or set-up to be wrong."""
 
 
 @dataclass(frozen=True, slots=True)
 class Finding:
     code: str
+    """Its name in JSON, which scripts may rely on."""
     severity: Severity
     message: str
     remedy: str = ""

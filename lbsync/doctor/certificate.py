@@ -7,7 +7,7 @@ from datetime import UTC, datetime
 from cryptography import x509
 from cryptography.exceptions import InvalidSignature, UnsupportedAlgorithm
 
-from lbsync.doctor.model import CheckStatus
+from lbsync.core.finding import Severity
 from lbsync.util.wording import span
 
 # Whatever renews a certificate does so well before this share of its life is left.
@@ -15,38 +15,38 @@ _OVERDUE = 0.1
 
 
 def parse(encoded: str) -> list[x509.Certificate]:
-    """From base64 of PEM. Empty if that cannot be read."""
+    """The certificates in base64-encoded PEM. Empty if that cannot be read."""
     try:
         return x509.load_pem_x509_certificates(base64.b64decode(encoded))
     except (ValueError, x509.InvalidVersion):
         return []
 
 
-def in_force(certificates: list[x509.Certificate], now: float) -> list[x509.Certificate]:
+def valid_at(certificates: list[x509.Certificate], now: float) -> list[x509.Certificate]:
     when = datetime.fromtimestamp(now, UTC)
     return [c for c in certificates if c.not_valid_before_utc <= when <= c.not_valid_after_utc]
 
 
 def judge(
     chain: list[x509.Certificate], trusted: list[x509.Certificate], host: str, now: float
-) -> tuple[CheckStatus, str]:
+) -> tuple[Severity, str]:
     if not chain:
-        return CheckStatus.FAILED, "cannot be read"
+        return Severity.FAILED, "cannot be read"
     leaf = chain[0]
     if (left := leaf.not_valid_after_utc.timestamp() - now) < 0:
-        return CheckStatus.FAILED, f"expired {span(-left)} ago"
-    if not in_force([leaf], now):
-        return CheckStatus.FAILED, "is not valid yet"
+        return Severity.FAILED, f"expired {span(-left)} ago"
+    if not valid_at([leaf], now):
+        return Severity.FAILED, "is not valid yet"
     if not {host, f"*.{host.partition('.')[2]}"} & _names(leaf):
-        return CheckStatus.FAILED, f"is not for {host}"
-    path = _path(leaf, in_force(chain[1:], now), in_force(trusted, now))
+        return Severity.FAILED, f"is not for {host}"
+    path = _path(leaf, valid_at(chain[1:], now), valid_at(trusted, now))
     if not path:
-        return CheckStatus.FAILED, "is not signed by any authority in the caBundle"
+        return Severity.FAILED, "is not signed by any authority in the caBundle"
     first = min(path, key=lambda certificate: certificate.not_valid_after_utc)
     left = first.not_valid_after_utc.timestamp() - now
     if left < (first.not_valid_after_utc - first.not_valid_before_utc).total_seconds() * _OVERDUE:
-        return CheckStatus.WARNING, f"is trusted for only {span(left)} more, and should have been renewed"
-    return CheckStatus.OK, f"is trusted for {span(left)} more"
+        return Severity.WARNING, f"is trusted for only {span(left)} more, and should have been renewed"
+    return Severity.OK, f"is trusted for {span(left)} more"
 
 
 def _names(leaf: x509.Certificate) -> set[str]:
@@ -59,7 +59,10 @@ def _names(leaf: x509.Certificate) -> set[str]:
 def _path(
     leaf: x509.Certificate, intermediates: list[x509.Certificate], trusted: list[x509.Certificate]
 ) -> list[x509.Certificate]:
-    """The library's own verifier holds certificates to the web's rules, which the API server does not."""
+    """The chain from the leaf to a trusted certificate, or empty if there is none.
+
+    The library's own verifier applies the web's rules, which the API server does not.
+    """
     path = [leaf]
     for _ in range(len(intermediates) + 1):
         if path[-1] in trusted:

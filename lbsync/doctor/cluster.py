@@ -1,52 +1,43 @@
 """Whether the cluster answers, and can be read."""
 
-from collections.abc import AsyncIterator
+from collections.abc import Iterator
 
+from lbsync.core.finding import Finding, Severity
 from lbsync.core.model import Version
 from lbsync.core.problem import Problem
-from lbsync.doctor.model import Check, CheckStatus, Known, Setup
-from lbsync.state.cluster import Cluster
+from lbsync.doctor.facts import Facts
+from lbsync.doctor.outcome import failed, need
 from lbsync.util.wording import clip, count, summarize_names
 
 # The first to serve discovery.k8s.io/v1 and policy/v1.
 _OLDEST = Version(1, 21)
 
 
-async def access(setup: Setup, known: Known) -> AsyncIterator[Check]:
-    try:
-        if isinstance(setup.kube, Problem):
-            raise setup.kube
-        version = await setup.kube.version()
-    except Problem as problem:
-        yield Check.of("cluster", CheckStatus.FAILED, problem)
-        return
-    known.kube = setup.kube
-    if version < _OLDEST:
-        yield Check(
-            "cluster", CheckStatus.FAILED, f"Kubernetes {version} is too old.", f"Upgrade to {_OLDEST}."
+def access(facts: Facts) -> Iterator[Finding]:
+    if isinstance(version := facts.version, Problem):
+        yield failed("cluster", version)
+    elif version < _OLDEST:
+        yield Finding(
+            "cluster", Severity.FAILED, f"Kubernetes {version} is too old.", f"Upgrade to {_OLDEST}."
         )
     else:
-        yield Check(
-            "cluster", CheckStatus.OK, f"Kubernetes {version} at {clip(setup.kube.transport.server)}."
-        )
+        server = clip(need(facts.setup.kube).transport.server)
+        yield Finding("cluster", Severity.OK, f"Kubernetes {version} at {server}.")
 
 
-async def objects(setup: Setup, known: Known) -> AsyncIterator[Check]:
-    cluster = known.cluster = Cluster(known.api_server())
-    for informer in cluster.informers.values():
-        name = f"cluster.{informer.resource.plural}"
-        try:
-            await informer.load()
-        except Problem as problem:
-            yield Check.of(name, CheckStatus.FAILED, problem)
-            continue
-        malformed = sorted(filter(None, informer.malformed))
-        if number := len(informer.malformed):
-            names = summarize_names(malformed) or "without a name"
-            summary = f"lbsync skips {count(number, 'malformed object')}: {names}."
-            yield Check.unread(name, summary, "Mend or delete what is malformed.", subjects=malformed)
+def objects(facts: Facts) -> Iterator[Finding]:
+    cluster = need(facts.cluster)
+    for part, informer in cluster.informers.items():
+        code = f"cluster.{informer.resource.plural}"
+        if problem := facts.list_failures.get(part):
+            yield failed(code, problem)
+        elif number := len(informer.malformed):
+            names = tuple(sorted(filter(None, informer.malformed)))
+            listed = summarize_names(names) or "without a name"
+            message = f"lbsync skips {count(number, 'malformed object')}: {listed}."
+            yield Finding(code, Severity.DOUBT, message, "Mend or delete what is malformed.", names)
     if cluster.nodes.listed and cluster.services.listed:
         nodes, services = len(cluster.nodes.items), len(cluster.services.items)
-        yield Check(
-            "cluster.objects", CheckStatus.OK, f"{count(nodes, 'Node')}, {count(services, 'Service')}."
+        yield Finding(
+            "cluster.objects", Severity.OK, f"{count(nodes, 'Node')}, {count(services, 'Service')}."
         )

@@ -1,80 +1,93 @@
-"""The order of the checks."""
+"""The table of checks, and one run of them all."""
 
-from collections.abc import AsyncIterator, Callable
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
 
+from lbsync.core.finding import Finding, Severity
 from lbsync.core.problem import Problem
 from lbsync.doctor import capacity, cloud, cluster, daemon, quotas, rbac, reachability, services, webhook
-from lbsync.doctor.model import Check, CheckStatus, Known, Setup
+from lbsync.doctor.facts import Facts, Setup
+from lbsync.doctor.outcome import NotReached, unread
+from lbsync.doctor.reading import read
 from lbsync.kube.errors import Forbidden
 
-Step = Callable[[Setup, Known], AsyncIterator[Check]]
 
-# A step that raises a Problem could not tell. What it finds wrong, it yields.
-_STEPS: dict[str, Step] = {
-    "cluster": cluster.access,
-    "rbac": rbac.verbs,
-    "cluster.objects": cluster.objects,
-    "google.credentials": cloud.credentials,
-    "google.location": cloud.location,
-    "google.compute": cloud.compute,
-    "iam": cloud.iam,
-    "services": services.backing,
-    reachability.REACHABLE: reachability.services,
-    "daemon": daemon.lease,
-    "budget": capacity.node_changes,
-    "webhook": webhook.installed,
-    "services.endpoints": services.ready_endpoints,
-    "drain.pods": services.pods_found,
-    "drain.replicas": services.replicas,
-    "drain.disruption-budgets": services.disruption_budgets,
-    "drain.pre-stop": services.pre_stop,
-    "upgrade": services.upgrade,
-    "quota": quotas.of_project,
-    "quota.region": quotas.of_region,
-    "quota.services": quotas.of_cluster,
-}
-# These read what the daemon's account is not meant to, so they are no part of a check of its access.
-_FOR_PEOPLE = {"webhook", "drain.pods", "drain.disruption-budgets", "drain.pre-stop", "upgrade"}
+class _Row(NamedTuple):
+    """One check. It yields what it finds, and raises a Problem if it cannot tell."""
+
+    code: str
+    """Of the finding that says that it could not tell."""
+    check: Callable[[Facts], Iterator[Finding]]
+    for_people: bool = False
+    """It needs what the daemon's account is not meant to read, so that account passes without it."""
+
+
+_CHECKS = (
+    _Row("cluster", cluster.access),
+    _Row("rbac", rbac.verbs),
+    _Row("cluster.objects", cluster.objects),
+    _Row("google.credentials", cloud.credentials),
+    _Row("google.location", cloud.location),
+    _Row("google.compute", cloud.compute),
+    _Row("iam", cloud.iam),
+    _Row("services", services.target_pools),
+    _Row(reachability.REACHABLE, reachability.services),
+    _Row("daemon", daemon.lease),
+    _Row("budget", capacity.node_changes),
+    _Row("webhook", webhook.installed, for_people=True),
+    _Row("services.endpoints", services.ready_endpoints),
+    _Row("drain.pods", services.pods_found, for_people=True),
+    _Row("drain.replicas", services.replicas),
+    _Row("drain.disruption-budgets", services.disruption_budgets, for_people=True),
+    _Row("drain.pre-stop", services.pre_stop, for_people=True),
+    _Row("upgrade", services.upgrade, for_people=True),
+    _Row("quota", quotas.of_project),
+    _Row("quota.region", quotas.of_region),
+    _Row("quota.services", quotas.of_cluster),
+)
 
 
 class Examination:
-    """One run of all the checks."""
+    """One run of all the checks. If it is cancelled, it still reports on what it has read."""
 
     def __init__(self) -> None:
-        self._checks: list[Check] = []
-        self._left = dict(_STEPS)
-
-    @property
-    def checks(self) -> list[Check]:
-        """Services that clients cannot reach come first. The rest keep the order in which they ran."""
-        return sorted(
-            self._checks,
-            key=lambda it: not (it.id == reachability.REACHABLE and it.status is CheckStatus.FAILED),
-        )
-
-    @property
-    def passed(self) -> bool:
-        return not any(check.status is CheckStatus.FAILED or check.inconclusive for check in self.checks)
+        self._facts: Facts | None = None
+        self._why_stopped = "Interrupted."
 
     async def run(self, setup: Setup) -> None:
-        known = Known()
-        for name, step in _STEPS.items():
-            try:
-                async for check in step(setup, known):
-                    self._checks.append(check)
-            except Problem as problem:
-                self._checks.append(_not_checked(name, problem, known))
-            del self._left[name]
+        self._facts = Facts(setup)
+        await read(self._facts)
 
     def give_up(self, why: str) -> None:
-        """Accounts for the steps that `run` did not finish, if it was cancelled."""
-        for name in self._left:
-            self._checks.append(Check.unread(name, why))
-        self._left.clear()
+        """Sets the message of the checks whose reads `run` did not reach."""
+        self._why_stopped = why
+
+    @property
+    def findings(self) -> list[Finding]:
+        """Services that clients cannot reach come first. The rest are in the order of the table."""
+        found = (finding for row in _CHECKS for finding in self._check(row))
+        return sorted(
+            found, key=lambda it: (it.code, it.severity) != (reachability.REACHABLE, Severity.FAILED)
+        )
+
+    def _check(self, row: _Row) -> Iterator[Finding]:
+        facts, stopped = self._facts, Finding(row.code, Severity.DOUBT, self._why_stopped)
+        if facts is None:
+            yield stopped
+            return
+        try:
+            yield from row.check(facts)
+        except NotReached:
+            yield stopped
+        except Problem as problem:
+            if row.for_people and facts.in_daemons_namespace and isinstance(problem, Forbidden):
+                message = "The daemon's account has no need to read what this check does."
+                remedy = "Run `lbsync doctor` with your own account too."
+                yield Finding(row.code, Severity.SKIPPED, message, remedy)
+            else:
+                yield unread(row.code, problem)
 
 
-def _not_checked(name: str, problem: Problem, known: Known) -> Check:
-    if known.in_daemons_namespace and name in _FOR_PEOPLE and isinstance(problem, Forbidden):
-        summary = "The daemon's account has no need to read what this check does."
-        return Check(name, CheckStatus.NOT_CHECKED, summary, "Run `lbsync doctor` with your own account too.")
-    return Check.of(name, CheckStatus.NOT_CHECKED, problem)
+def passes(findings: list[Finding]) -> bool:
+    """Whether nothing has failed, and everything that could be checked was."""
+    return not any(finding.severity in (Severity.FAILED, Severity.DOUBT) for finding in findings)

@@ -1,9 +1,11 @@
 """Headroom for more load balancers and more Services."""
 
-from collections.abc import AsyncIterator
+from collections.abc import Iterator
 
-from lbsync.doctor.model import Check, CheckStatus, Known, Setup
-from lbsync.gce.project import Quota, quotas
+from lbsync.core.finding import Finding, Severity
+from lbsync.doctor.facts import Facts, Setup
+from lbsync.doctor.outcome import need
+from lbsync.gce.project import Quota
 
 # The most that Kubernetes is tested with. Nothing refuses the next one.
 _SERVICES = 10_000
@@ -19,17 +21,15 @@ _OF_BACKEND_SERVICES = {
 }
 
 
-async def of_project(setup: Setup, known: Known) -> AsyncIterator[Check]:
-    project = known.in_project().project
-    found = await quotas(setup.gce, project)
+def of_project(facts: Facts) -> Iterator[Finding]:
+    found, setup = need(facts.project_quotas), facts.setup
     yield _headroom("target-pools", "target pools", found.get("TARGET_POOLS"), setup)
     yield _headroom("health-checks", "health checks", found.get("HEALTH_CHECKS"), setup)
     yield _headroom("firewalls", "firewalls", found.get("FIREWALLS"), setup)
 
 
-async def of_region(setup: Setup, known: Known) -> AsyncIterator[Check]:
-    project, region = known.in_project()
-    found = await quotas(setup.gce, project, region)
+def of_region(facts: Facts) -> Iterator[Finding]:
+    found, region, setup = need(facts.region_quotas), need(facts.location).region, facts.setup
     rules, addresses = found.get("EXTERNAL_NETWORK_LB_FORWARDING_RULES"), found.get("IN_USE_ADDRESSES")
     # The project's FORWARDING_RULES leaves passthrough rules out.
     yield _headroom("forwarding-rules", f"forwarding rules in {region}", rules, setup)
@@ -39,31 +39,31 @@ async def of_region(setup: Setup, known: Known) -> AsyncIterator[Check]:
             yield _headroom(name, f"{noun} in {region}", found[metric], setup)
 
 
-async def of_cluster(setup: Setup, known: Known) -> AsyncIterator[Check]:
-    used = len(known.with_services().services.items)
-    summary = f"{used:,} of the {_SERVICES:,} Services that Kubernetes is tested with."
+def of_cluster(facts: Facts) -> Iterator[Finding]:
+    used = len(facts.with_services().services.items)
+    message = f"{used:,} of the {_SERVICES:,} Services that Kubernetes is tested with."
     if used < _SERVICES * _TIGHT:
-        yield Check("quota.services", CheckStatus.OK, summary)
+        yield Finding("quota.services", Severity.OK, message)
     else:
-        yield Check(
-            "quota.services", CheckStatus.WARNING, summary, "Delete unused Services, or add a cluster."
+        yield Finding(
+            "quota.services", Severity.WARNING, message, "Delete unused Services, or add a cluster."
         )
 
 
-def _headroom(name: str, noun: str, quota: Quota | None, setup: Setup) -> Check:
-    check = f"quota.{name}"
+def _headroom(name: str, noun: str, quota: Quota | None, setup: Setup) -> Finding:
+    code = f"quota.{name}"
     if quota is None:
-        return Check(check, CheckStatus.NOT_CHECKED, f"Compute reports no quota of {noun}.")
+        return Finding(code, Severity.SKIPPED, f"Compute reports no quota of {noun}.")
     if quota.limit < 0:
-        return Check(check, CheckStatus.OK, f"{quota.usage:,.0f} {noun}, with no limit.")
-    summary = f"{quota.usage:,.0f} of {quota.limit:,.0f} {noun}."
+        return Finding(code, Severity.OK, f"{quota.usage:,.0f} {noun}, with no limit.")
+    message = f"{quota.usage:,.0f} of {quota.limit:,.0f} {noun}."
     if quota.usage < quota.limit * _TIGHT:
-        return Check(check, CheckStatus.OK, summary)
+        return Finding(code, Severity.OK, message)
     full = quota.usage >= quota.limit
-    return Check(
-        check,
-        CheckStatus.FAILED if full else CheckStatus.WARNING,
-        summary + (" A new LoadBalancer Service would get no load balancer." if full else ""),
+    return Finding(
+        code,
+        Severity.FAILED if full else Severity.WARNING,
+        message + (" A new LoadBalancer Service would get no load balancer." if full else ""),
         f"Ask for more {quota.metric} on the console's Quotas page, or free what has leaked:",
-        (setup.command("lbsync", "orphans"),),
+        commands=(setup.command("lbsync", "orphans"),),
     )

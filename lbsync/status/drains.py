@@ -10,6 +10,7 @@ from lbsync.kube.objects import marks
 from lbsync.state.snapshot import Snapshot
 from lbsync.util.wording import clip, count, span, summarize_names
 
+# A drain that has not renewed its mark for this many seconds counts as stopped.
 _SILENT_FOR = 3 * marks.ACTIVE_EVERY
 _FEW_NODES = 5
 
@@ -29,7 +30,7 @@ def drains(snapshot: Snapshot, now: float) -> Iterator[Finding]:
         names = sorted(node.name for node in nodes)
         labelled = sum(map(marks.taken_out, nodes))
         listing = references(snapshot.desired.hosts(names), snapshot.load_balancers)
-        # Only a command marks its end. It may find more pods to move after the last label.
+        # A command's drain lasts until it marks its end, since it may move pods after the last label.
         active = None if requested else _last_active(nodes)
         if labelled == len(nodes) and not (active or any(each.load_balancer.ours for each in listing)):
             continue
@@ -50,11 +51,11 @@ def drains(snapshot: Snapshot, now: float) -> Iterator[Finding]:
 
 
 def in_running_drains(nodes: Iterable[Node], now: float) -> Iterator[Node]:
-    """Those of these Nodes from which a drain may evict a Pod at any moment."""
+    """The Nodes from which a running drain may evict a Pod at any moment."""
     for (_, requested), group in _groups(nodes).items():
         if (active := _last_active(group)) and now - active < _SILENT_FOR:
             yield from filter(marks.last_active, group)
-        elif requested:  # The daemon gives no sign of life, and evicts nothing from a labelled node.
+        elif requested:  # The daemon renews no activity mark, and evicts nothing from a labelled node.
             yield from (node for node in group if marks.origin(node) and not marks.taken_out(node))
 
 
@@ -71,7 +72,7 @@ def describe_drain(snapshot: Snapshot, nodes: Collection[Node], now: float) -> s
 
 
 def _groups(nodes: Iterable[Node]) -> dict[tuple[str, bool], list[Node]]:
-    """Those in a drain, by their node pool and by whether the drain is the daemon's."""
+    """The Nodes in a drain, by their node pool and by whether the drain is the daemon's."""
     groups: defaultdict[tuple[str, bool], list[Node]] = defaultdict(list)
     for node in filter(marks.draining, nodes):
         groups[node.node_pool or "", marks.requested(node)].append(node)

@@ -52,7 +52,7 @@ class ServiceExplanation:
     """None for one that is not of type LoadBalancer."""
     pool: TargetPool | None = None
     members: list[Member] = field(default_factory=list)
-    """Those listed, and those that should be."""
+    """The VMs that its load balancer lists, and those that it should."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -65,7 +65,7 @@ class NodeExplanation:
     state: VmState
     verdict: Verdict
     member_of: list[str]
-    """Services, here and in the next three."""
+    """The keys of the Services whose target pools list it. The next three hold Service keys too."""
     to_add: list[str]
     to_remove: list[str]
     held: list[str]
@@ -94,7 +94,7 @@ def doubts_about_node(snapshot: Snapshot, about: NodeExplanation) -> list[Findin
 
 
 def doubts_about_service(snapshot: Snapshot, service: Service) -> list[Finding]:
-    """Likewise for a Service."""
+    """What could not be read, and may change the explanation of this Service."""
     scope = Scope(services=frozenset([service.key]))
     found = [
         *findings.doubts(snapshot, scope, snapshot.forecast(scope)),
@@ -160,7 +160,7 @@ def explain_service(snapshot: Snapshot, scope: Scope, service: Service) -> Servi
 
 
 def explain_node(snapshot: Snapshot, scope: Scope, name: str) -> NodeExplanation:
-    """`name` is a Node's, or that of a member whose Node is gone."""
+    """Explains the Node of this name, or the member of this name if its Node is gone."""
     desired = snapshot.desired
     by_vm_name = {vm.name: vm for vm in sorted(desired.verdicts)}
     node = snapshot.nodes.get(name)

@@ -21,6 +21,7 @@ def severity_of(found: Iterable[Finding], plans: Iterable[Plan]) -> Severity:
 
 
 def target_pools(services: Collection[str]) -> str:
+    """`2 target pools (shop/api and shop/web)`: each goes by its Service's key."""
     return f"{count(len(services), 'target pool')} ({summarize_names(services)})"
 
 
@@ -40,7 +41,7 @@ def _vms(vms: Members) -> str:
 
 
 def doubts(snapshot: Snapshot, scope: Scope, plans: Sequence[Plan]) -> Iterator[Finding]:
-    """The verdicts, and the states of Services, that the reads have left open."""
+    """Findings for the VMs and Services whose state is unknown because a read failed."""
     waiting = [plan for plan in plans if plan.undecided or plan.unreadable]
     services = [plan.service.key for plan in waiting]
     why, remedy = why_unknown(snapshot)
@@ -66,7 +67,7 @@ def _unknown(keys: list[str], why: str, remedy: str) -> Finding:
 
 
 def why_unknown(snapshot: Snapshot) -> tuple[str, str]:
-    """The likeliest cause of a doubt, and its remedy."""
+    """The likeliest reason why a VM's or a Service's state is unknown, and its remedy."""
     desired = snapshot.desired
     for gap in snapshot.gaps_in(Part.VMS):
         return gap.problem.cause, "Try again."
@@ -81,6 +82,7 @@ def why_unknown(snapshot: Snapshot) -> tuple[str, str]:
 
 
 def holds(plans: Sequence[Plan], scope: Scope) -> Iterator[Finding]:
+    """The removals that the brake holds back, one finding for each reason."""
     by_reason = defaultdict(list)
     for plan in plans:
         if plan.held:
@@ -110,7 +112,7 @@ def hidden_nodes(snapshot: Snapshot) -> Iterator[Finding]:
 
 
 def skipped_objects(snapshot: Snapshot) -> Iterator[Finding]:
-    """Each is a doubt: what it could have said of a member or a Service is not known."""
+    """Findings for objects that could not be parsed, since any of them might change the report."""
     for gap in snapshot.gaps:
         if gap.malformed:
             yield Finding("malformed", Severity.DOUBT, gap.problem.cause, gap.problem.remedy, gap.names)

@@ -11,7 +11,7 @@ from lbsync.util.wording import count, span, summarize_names
 
 
 def gates(snapshot: Snapshot, scope: Scope, now: float, *, has_leader: bool) -> Iterator[Finding]:
-    """`now` is Unix time. Without a leader, nothing lifts a gate."""
+    """One finding for all gated Nodes, with a remedy if no daemon will lift the gate. `now` is Unix time."""
     if not (nodes := [node for node in snapshot.nodes.values() if node.gated]):
         return
     pools, names = synced_pools(snapshot.ours(), scope), sorted(node.name for node in nodes)

@@ -36,11 +36,11 @@ class _Diagnosis(NamedTuple):
     noun: str
     """The kind of their load balancers."""
     gone: bool = False
-    """Those do not exist."""
+    """Whether their load balancers do not exist."""
 
 
 def outages(snapshot: Snapshot, scope: Scope) -> Iterator[Finding]:
-    """For the Services that `scope` selects, whatever their traffic policy, the worst first."""
+    """The outages of the Services that `scope` selects, whatever their traffic policy, the worst first."""
     return explain_outages(snapshot, list(filter(scope.selects, snapshot.outages)), scope)
 
 
@@ -96,12 +96,12 @@ def _finding(diagnosis: _Diagnosis, keys: list[str], nodes: list[str]) -> Findin
     named = nodes[:_MOST_IN_A_COMMAND]
     remedy = diagnosis.remedy.replace("{nodes}", shlex.join(named))
     remedy = remedy.replace("{node_options}", shlex.join(f"--node={name}" for name in named))
-    remedy += _if_cut(len(nodes))
+    remedy += _note_if_truncated(len(nodes))
     severity = Severity.NOTE if diagnosis.ignored else Severity.UNFINISHED
     return Finding(code, severity, f"{what} {diagnosis.cause}".rstrip(), remedy, keys)
 
 
-def _if_cut(nodes: int) -> str:
+def _note_if_truncated(nodes: int) -> str:
     if nodes <= _MOST_IN_A_COMMAND:
         return ""
     return f" That names only {_MOST_IN_A_COMMAND} of the {nodes:,} nodes; do the same for the others."
@@ -120,28 +120,28 @@ def _diagnose(snapshot: Snapshot, service: Service, scope: Scope) -> tuple[_Diag
     only_hosts = state is Reachability.UNREACHABLE or (
         service.local and load_balancer.kind is LoadBalancerKind.NEG
     )
-    helpful = hosts if only_hosts else frozenset(desired.node_of)
-    excluded = [desired.node_of[vm] for vm in helpful & desired.having(Verdict.EXCLUDED) & desired.living]
+    candidates = hosts if only_hosts else frozenset(desired.node_of)
+    excluded = [desired.node_of[vm] for vm in candidates & desired.having(Verdict.EXCLUDED) & desired.living]
     concerned: list[Node] = []
     if not load_balancer.ours and not load_balancer.is_target_pool:
         cause = "The address belongs to a backend service of no Service, as after a restore from a backup."
         remedy = "Attach the nodes' groups with `gcloud compute backend-services add-backend`."
     elif not load_balancer.ours:
         cause = "The address belongs to a target pool of no Service, as after a restore from a backup."
-        remedy = _how_to_add_by_hand(snapshot, load_balancer.name, helpful, hosts)
-    elif not helpful.isdisjoint(desired.wanted):
+        remedy = _how_to_add_by_hand(snapshot, load_balancer.name, candidates, hosts)
+    elif not candidates.isdisjoint(desired.wanted):
         cause, remedy = "Eligible nodes have not been added.", _how_to_add(service, load_balancer, repair)
     elif excluded:
         cause, remedy, concerned = _about_the_label(excluded, _how_to_add(service, load_balancer, repair))
     else:
-        cause, remedy = _about_other_nodes(snapshot, state, helpful, load_balancer, repair)
+        cause, remedy = _about_other_nodes(snapshot, state, candidates, load_balancer, repair)
     return _Diagnosis(state, cause, remedy, service.ignored, load_balancer.noun), concerned
 
 
-def _how_to_add_by_hand(snapshot: Snapshot, target_pool: str, helpful: Members, hosts: Members) -> str:
+def _how_to_add_by_hand(snapshot: Snapshot, target_pool: str, candidates: Members, hosts: Members) -> str:
     """A command for each zone, since gcloud takes one. The `hosts` of endpoints are the first to be named."""
     desired, (project, region) = snapshot.desired, snapshot.home
-    usable = helpful & desired.living & desired.having(Verdict.ELIGIBLE, Verdict.VM_HIDDEN)
+    usable = candidates & desired.living & desired.having(Verdict.ELIGIBLE, Verdict.VM_HIDDEN)
     if not usable:
         return "No eligible node could serve it. See `lbsync orphans`."
     by_zone = defaultdict(list)
@@ -153,7 +153,7 @@ def _how_to_add_by_hand(snapshot: Snapshot, target_pool: str, helpful: Members, 
         f"`{shlex.join([*add, '--instances=' + ','.join(names), f'--instances-zone={zone}', *where])}`"
         for zone, names in sorted(by_zone.items())
     )
-    return f"Run {commands}, or see `lbsync orphans`.{_if_cut(len(usable))}"
+    return f"Run {commands}, or see `lbsync orphans`.{_note_if_truncated(len(usable))}"
 
 
 def _how_to_add(service: Service, load_balancer: LoadBalancer, repair: str) -> str:
@@ -180,10 +180,10 @@ def _about_the_label(nodes: list[Node], how_to_add: str) -> tuple[str, str, list
 
 
 def _about_other_nodes(
-    snapshot: Snapshot, state: Reachability, helpful: Members, load_balancer: LoadBalancer, repair: str
+    snapshot: Snapshot, state: Reachability, candidates: Members, load_balancer: LoadBalancer, repair: str
 ) -> tuple[str, str]:
     desired = snapshot.desired
-    if not helpful.isdisjoint(desired.having(Verdict.VM_HIDDEN) & desired.living):
+    if not candidates.isdisjoint(desired.having(Verdict.VM_HIDDEN) & desired.living):
         if not load_balancer.is_target_pool:
             return "Their nodes have not been added.", "Only Google's controllers add them."
         return (
@@ -195,7 +195,7 @@ def _about_other_nodes(
             f"Add a node pool, then run {repair}." if load_balancer.is_target_pool else "Add a node pool."
         )
         return "No node is eligible to be added.", remedy
-    departing = any(desired.verdict(vm).action is Action.DEPARTING for vm in helpful)
+    departing = any(desired.verdict(vm).action is Action.DEPARTING for vm in candidates)
     return (
         f"The pods are on nodes that are {'about to be deleted' if departing else 'dead or gone'}.",
         "Find them with `kubectl get pods --all-namespaces -o wide`, and delete them so that they move.",

@@ -20,12 +20,12 @@ from lbsync.util.wording import count, summarize_names
 
 @dataclass(frozen=True, slots=True)
 class RepairReport:
-    """The end of a `repair`."""
+    """All that `repair` shows when it ends."""
 
     snapshot: Snapshot
     outages: list[Finding]
     findings: list[Finding]
-    """All of them, the outages first."""
+    """Every finding, the outages first."""
     plans: list[Plan]
     """One for each target pool in scope."""
     not_synced: dict[str, str]
@@ -112,9 +112,10 @@ def _failures(statuses: Collection[TargetPoolStatus], scope: Scope) -> Iterator[
 
 
 def _left_out(snapshot: Snapshot, scope: Scope, narrowed_by: str) -> Iterator[Finding]:
-    """A variable is easily set for another command and forgotten, so it is named even when all is well.
+    """Reports the drift and outages outside a narrowed scope.
 
-    Nor does it excuse what it leaves wrong, as a scope on the command line does.
+    A variable that narrows it is easily forgotten, so it is always named, and what it leaves wrong fails
+    the run. A scope on the command line does neither.
     """
     if scope.namespace is None and scope.services is None:
         return

@@ -1,7 +1,7 @@
 """`lbsync status`: the state of the cluster's load balancers, problems first."""
 
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 
 from lbsync.core.finding import Finding, Severity
@@ -13,17 +13,17 @@ from lbsync.core.plan import Plan
 from lbsync.core.problem import Problem
 from lbsync.gce.balancers import health_check_ports
 from lbsync.gce.compute import Compute
-from lbsync.kube.objects.lease import LeaseState, find_leases
 from lbsync.state.cache import load_cache
 from lbsync.state.clients import Clients
 from lbsync.state.snapshot import Snapshot
 from lbsync.status import findings
+from lbsync.status.daemon import DaemonState, DaemonSummary, daemon_findings, read_daemon
 from lbsync.status.drains import drains
 from lbsync.status.findings import repair_command, target_pools
 from lbsync.status.gates import gates
 from lbsync.status.outages import outages
 from lbsync.status.services import ServiceSummary, backend_findings, summarize_services
-from lbsync.util.wording import count, span, summarize_names
+from lbsync.util.wording import count, summarize_names
 
 
 @dataclass(frozen=True, slots=True)
@@ -35,26 +35,9 @@ class NodePoolSummary:
     ready: int
     eligible: int
     target_pools: int
-    """Those, ours or not, that list any of its VMs."""
+    """How many target pools, ours or not, list any of its VMs."""
     backend_services: int
-    """Likewise."""
-
-
-@dataclass(frozen=True, slots=True)
-class DaemonSummary:
-    """What the Lease says of the daemon."""
-
-    state: str
-    """`running`, `paused`, `no-leader`, `none`, or `unknown` when its Lease could not be read."""
-    lease: LeaseState | None = None
-    finding: Finding | None = None
-
-    @property
-    def traffic_policy(self) -> str | None:
-        """The leader's `--traffic-policy`. None without a leader."""
-        if not (self.lease and self.lease.holder) or self.state == "no-leader":
-            return None
-        return "all" if self.lease.every_policy else "local"
+    """How many backend services do."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -79,7 +62,7 @@ class StatusReport:
 async def read_status(
     clients: Clients, scope: Scope | Callable[[Snapshot], Scope], lease_namespace: str | None = None
 ) -> StatusReport:
-    """A scope that names Services can only be made once they have been read."""
+    """Reads the cluster and Compute, and reports. `scope` may be a function, to look up named Services."""
     snapshot = (await load_cache(clients, Part.TO_REPORT)).snapshot()
     snapshot.raise_if_none_found()
     scope = scope if isinstance(scope, Scope) else scope(snapshot)
@@ -107,8 +90,10 @@ def report_status(
         *findings.doubts(snapshot, scope, plans),
         *findings.holds(plans, scope),
         *_drift(plans, scope),
-        *filter(None, [daemon.finding]),
-        *gates(snapshot, scope, now, has_leader=daemon.state in ("running", "paused", "unknown")),
+        *daemon_findings(daemon),
+        *gates(
+            snapshot, scope, now, has_leader=daemon.state not in (DaemonState.NONE, DaemonState.NO_LEADER)
+        ),
         *_health_checks(snapshot, scope, ports),
         *_without_target_pool(snapshot, scope),
         *drains(snapshot, now),
@@ -130,45 +115,6 @@ def report_status(
     )
 
 
-async def read_daemon(clients: Clients, namespace: str | None) -> DaemonSummary:
-    try:
-        leases = await find_leases(clients.kube, namespace)
-    except Problem as error:
-        finding = Finding(
-            "not_checked", Severity.NOTE, f"The daemon was not checked. {error.cause}", error.remedy
-        )
-        return DaemonSummary("unknown", finding=finding)
-    return _daemon(leases, clients.wall_time())
-
-
-def _daemon(leases: Sequence[LeaseState], now: float) -> DaemonSummary:
-    if not leases:
-        return DaemonSummary("none")
-    if len(leases) > 1:
-        where = [lease.namespace for lease in leases]
-        message = (
-            f"There are {len(leases)} lbsync Leases ({summarize_names(where)}), "
-            "so several daemons may be writing."
-        )
-        remedy = "Remove all but one, or give --lease-namespace."
-        return DaemonSummary(
-            "unknown", finding=Finding("several_leases", Severity.DOUBT, message, remedy, where)
-        )
-    lease = leases[0]
-    if lease.paused:
-        since = f" for {span(max(0, now - lease.paused_since))}" if lease.paused_since else ""
-        finding = Finding(
-            "paused", Severity.NOTE, f"The daemon has been paused{since}.", "Run `lbsync resume`."
-        )
-        return DaemonSummary("paused", lease, finding)
-    if not lease.held(now):
-        message = f'No daemon holds the Lease in namespace "{lease.namespace}".'
-        return DaemonSummary(
-            "no-leader", lease, Finding("no_leader", Severity.NOTE, message, "See `lbsync doctor`.")
-        )
-    return DaemonSummary("running", lease)
-
-
 def _drift(plans: list[Plan], scope: Scope) -> Iterator[Finding]:
     if drifted := [plan for plan in plans if plan.steps]:
         services = [plan.service.key for plan in drifted]
@@ -178,7 +124,7 @@ def _drift(plans: list[Plan], scope: Scope) -> Iterator[Finding]:
 
 
 def _without_target_pool(snapshot: Snapshot, scope: Scope) -> Iterator[Finding]:
-    """Those that are down on that account are among the outages."""
+    """Services that lack a target pool, but for those that are already reported as outages."""
     keys = (service.key for service in snapshot.without_target_pool() if scope.selects(service))
     if lost := [key for key in keys if key in snapshot.serving or not snapshot.reachability[key].outage]:
         message = (
@@ -203,7 +149,7 @@ def _local(snapshot: Snapshot) -> list[tuple[TargetPool, Service]]:
 
 
 def _health_checks(snapshot: Snapshot, scope: Scope, ports: Mapping[str, int] | Problem) -> Iterator[Finding]:
-    """A wrong one fails connections, whatever the members. An ignored Service's fails no command."""
+    """Local Services with a missing or wrong health check. For an ignored Service it is only a note."""
     local = [(pool, it) for pool, it in _local(snapshot) if scope.selects(it) and not it.deleting]
     if isinstance(ports, Problem):
         if keys := [service.key for _, service in local if not service.ignored]:

@@ -20,7 +20,7 @@ class ServiceSummary:
     load_balancer: LoadBalancer | None
     state: Reachability
     kind: str
-    """In words. Where it has no load balancer to show, why not."""
+    """The kind of load balancer in words, or why none was found."""
 
 
 def summarize_service(snapshot: Snapshot, service: Service) -> ServiceSummary:
@@ -37,13 +37,13 @@ def summarize_service(snapshot: Snapshot, service: Service) -> ServiceSummary:
 
 
 def summarize_services(snapshot: Snapshot) -> list[ServiceSummary]:
-    """In the order of their names. Those that are being deleted are left out."""
+    """Every LoadBalancer Service that is not being deleted, in the order of their keys."""
     live = (service for service in snapshot.balanced.values() if not service.deleting)
     return [summarize_service(snapshot, service) for service in sorted(live, key=lambda it: it.key)]
 
 
 def maybe_on_backend_services(snapshot: Snapshot, scope: Scope) -> list[str]:
-    """The Services that are, or for all that the target pools show may be, on backend services."""
+    """The Services that are on backend services, and those whose load balancer has not been identified."""
 
     def may_be(service: Service) -> bool:
         if found := snapshot.serving.get(service.key):

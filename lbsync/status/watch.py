@@ -13,7 +13,8 @@ from lbsync.core.problem import Problem
 from lbsync.state.cache import load_cache
 from lbsync.state.clients import OUTAGES, Clients
 from lbsync.state.snapshot import Snapshot
-from lbsync.status.report import DaemonSummary, StatusReport, read_daemon, read_ports, report_status
+from lbsync.status.daemon import read_daemon
+from lbsync.status.report import StatusReport, read_ports, report_status
 from lbsync.util import clock, tasks
 
 _REDRAW = 1.0
@@ -31,7 +32,6 @@ class StatusWatch:
         self._clients = clients
         self._scope_of = scope_of
         self._lease_namespace = lease_namespace
-        self._daemon = DaemonSummary("unknown")
         self._ports: Mapping[str, int] | Problem = {}
         self._failure: Problem | None = None
 
@@ -41,7 +41,7 @@ class StatusWatch:
         first = self._cache.snapshot()
         first.raise_if_none_found()
         scope = self._scope_of(first)
-        await self._read_the_rest()
+        await self._read_lease_and_ports()
         async with self._cache.following(), tasks.background(self._keep_polling()):
             while True:
                 show(self._report(scope))
@@ -56,7 +56,7 @@ class StatusWatch:
             return replace(report, findings=[stale, *report.findings])
         return report
 
-    async def _read_the_rest(self) -> None:
+    async def _read_lease_and_ports(self) -> None:
         self._daemon = await read_daemon(self._clients, self._lease_namespace)
         self._ports = await read_ports(self._clients, self._cache.snapshot())
 
@@ -68,7 +68,7 @@ class StatusWatch:
             began, before = clock.now(), gce.calls.total()
             try:
                 await self._cache.read(_POLLED, priority=Priority.BACKGROUND, optional=Part.VMS)
-                await self._read_the_rest()
+                await self._read_lease_and_ports()
                 self._failure = None
             except OUTAGES as error:
                 self._failure = error

@@ -2,7 +2,7 @@
 
 import pytest
 
-from lbsync.doctor.model import CheckStatus
+from lbsync.core.finding import Severity
 from tests.doctor.patient import examine, having
 from tests.guard.mixed import TARGET_POOL_ROLE, methods, mixed
 from tests.support.inprocess import run_against
@@ -130,12 +130,12 @@ async def test_doctor_lists_each_service_and_finds_one_whose_backend_service_is_
 
     checks = await examine(world)
 
-    assert checks["services.kinds"].subjects == (
+    assert checks["services.kinds"].names == (
         "shop/external-ig: external instance-group load balancer, reachable",
         "shop/internal-neg: none found, down",
     )
-    assert checks["services.reachable"].status is CheckStatus.FAILED
-    assert checks["services.reachable"].subjects == ("shop/internal-neg",)
+    assert checks["services.reachable"].severity is Severity.FAILED
+    assert checks["services.reachable"].names == ("shop/internal-neg",)
 
 
 @on_virtual_time
@@ -145,6 +145,6 @@ async def test_a_role_for_target_pools_alone_fails_doctor():
 
     checks = await examine(world, read_only=True)
 
-    assert having(checks, CheckStatus.FAILED) == {"iam.reader"}
+    assert having(checks, Severity.FAILED) == {"iam.reader"}
     assert "compute.networkEndpointGroups.get" in checks["iam.reader"].commands[0]
-    assert checks["services.backend-services"].status is not CheckStatus.OK
+    assert checks["services.backend-services"].severity is not Severity.OK

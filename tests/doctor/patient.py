@@ -8,7 +8,7 @@ from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 
 from lbsync.doctor.examination import Examination
-from lbsync.doctor.model import Setup
+from lbsync.doctor.facts import Setup
 from lbsync.kube.objects.lease import micro_time, with_features
 from lbsync_fakes.kubernetes import manifests
 from lbsync_fakes.virtual import wall_time
@@ -22,19 +22,24 @@ async def signed_in():
     return True
 
 
-async def examination_of(world, **changes):
-    clients, examination = clients_for(world), Examination()
+def setup_for(world, **changes):
+    clients = clients_for(world)
     usual = {"kube": clients.kube, "gce": clients.gce, "sign_in": signed_in, "wall_time": wall_time}
-    await examination.run(Setup(**usual | changes))
+    return Setup(**usual | changes)
+
+
+async def examination_of(world, **changes):
+    examination = Examination()
+    await examination.run(setup_for(world, **changes))
     return examination
 
 
 async def examine(world, **changes):
-    return {check.id: check for check in (await examination_of(world, **changes)).checks}
+    return {check.code: check for check in (await examination_of(world, **changes)).findings}
 
 
-def having(checks, *statuses):
-    return {name for name, check in checks.items() if check.status in statuses}
+def having(checks, *severities):
+    return {name for name, check in checks.items() if check.severity in severities}
 
 
 def add_lease(world, namespace="tools", *, age=0, paused=False):

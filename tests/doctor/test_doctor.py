@@ -2,8 +2,8 @@ import shlex
 
 import pytest
 
+from lbsync.core.finding import Severity
 from lbsync.core.problem import Problem
-from lbsync.doctor.model import CheckStatus
 from lbsync.gce import errors, permissions
 from lbsync.kube.access_rules import Feature, grants
 from lbsync_fakes.kubernetes import manifests
@@ -18,12 +18,21 @@ async def test_a_healthy_set_up_passes_and_nothing_is_changed():
 
     checks = await examine(world)
 
-    assert set(checks) - having(checks, CheckStatus.OK) == {"webhook.network", "upgrade"}
-    assert (checks["upgrade"].status, "--gate-new-nodes" in checks["upgrade"].remedy) == (
-        CheckStatus.NOTE,
+    assert set(checks) - having(checks, Severity.OK) == {"webhook.network", "upgrade"}
+    assert (checks["upgrade"].severity, "--gate-new-nodes" in checks["upgrade"].remedy) == (
+        Severity.NOTE,
         True,
     )
     assert not any(call.is_write for call in (*world.compute.calls, *world.cluster.calls))
+
+
+@on_virtual_time
+async def test_all_checks_share_one_list_of_the_target_pools():
+    world = healthy()
+
+    await examine(world)
+
+    assert [call.method for call in world.compute.calls].count("targetPools.list") == 1
 
 
 @on_virtual_time
@@ -32,9 +41,9 @@ async def test_without_a_cluster_google_is_still_checked():
 
     checks = await examine(healthy(), kube=absent, project="demo-project", region="us-central1")
 
-    assert having(checks, CheckStatus.FAILED) == {"cluster"}
-    assert {"iam.writer", "quota.target-pools"} <= having(checks, CheckStatus.OK)
-    assert {"rbac", "services", "daemon", "webhook"} <= having(checks, CheckStatus.NOT_CHECKED)
+    assert having(checks, Severity.FAILED) == {"cluster"}
+    assert {"iam.writer", "quota.target-pools"} <= having(checks, Severity.OK)
+    assert {"rbac", "services", "daemon", "webhook"} <= having(checks, Severity.DOUBT)
 
 
 @on_virtual_time
@@ -45,9 +54,9 @@ async def test_without_google_credentials_the_cluster_is_still_checked():
     world = healthy()
     checks = await examine(world, sign_in=refuse)
 
-    assert having(checks, CheckStatus.FAILED) == {"google.credentials"}
-    assert {"iam", "quota", "services"} <= having(checks, CheckStatus.NOT_CHECKED)
-    assert {"daemon", "webhook.certificate", "drain.pre-stop"} <= having(checks, CheckStatus.OK)
+    assert having(checks, Severity.FAILED) == {"google.credentials"}
+    assert {"iam", "quota", "services"} <= having(checks, Severity.DOUBT)
+    assert {"daemon", "webhook.certificate", "drain.pre-stop"} <= having(checks, Severity.OK)
     assert world.compute.calls == []
 
 
@@ -67,13 +76,13 @@ async def test_one_fault_is_one_failure_with_a_remedy(api, fault, failed):
 
     checks = await examine(world)
 
-    assert having(checks, CheckStatus.FAILED) == {failed}
+    assert having(checks, Severity.FAILED) == {failed}
     assert checks[failed].remedy
 
 
 @on_virtual_time
 async def test_a_region_that_the_nodes_contradict_fails():
-    assert having(await examine(healthy(), region="europe-west1"), CheckStatus.FAILED) == {"google.location"}
+    assert having(await examine(healthy(), region="europe-west1"), Severity.FAILED) == {"google.location"}
 
 
 @on_virtual_time
@@ -85,7 +94,7 @@ async def test_each_missing_rbac_verb_is_named():
 
             checks = await examine(world)
 
-            named = {s for name, check in checks.items() if name.startswith("rbac") for s in check.subjects}
+            named = {s for name, check in checks.items() if name.startswith("rbac") for s in check.names}
             assert named == {f"{verb} {resource}"}
 
 
@@ -98,7 +107,7 @@ async def test_a_remedy_keeps_names_as_text():
     check = (await examine(world, cluster_options=lambda _: (context,)))["rbac.read"]
 
     role, binding = map(shlex.split, check.commands)
-    assert check.status is CheckStatus.FAILED
+    assert check.severity is Severity.FAILED
     assert role[2:] == ["clusterrole", "lbsync-watch-nodes", "--verb=watch", "--resource=nodes", context]
     assert binding[-2:] == [context, f"--user={world.cluster.user}"]
 
@@ -106,16 +115,16 @@ async def test_a_remedy_keeps_names_as_text():
 @on_virtual_time
 async def test_each_missing_iam_permission_is_named_and_granted_by_the_remedy():
     world = healthy()
-    optional = dict.fromkeys(permissions.ORPHAN_DELETER, CheckStatus.NOTE)
+    optional = dict.fromkeys(permissions.ORPHAN_DELETER, Severity.NOTE)
     for permission in permissions.PURPOSE:
         world.compute.permissions = set(permissions.PURPOSE) - {permission}
 
         checks = await examine(world)
 
-        [check] = [check for name, check in checks.items() if name.startswith("iam") and check.subjects]
-        assert check.subjects == (permission,)
+        [check] = [check for name, check in checks.items() if name.startswith("iam") and check.names]
+        assert check.names == (permission,)
         assert permission in check.commands[0]
-        assert check.status is optional.get(permission, CheckStatus.FAILED)
+        assert check.severity is optional.get(permission, Severity.FAILED)
 
 
 @on_virtual_time
@@ -137,7 +146,7 @@ async def test_a_read_only_account_passes_when_it_is_meant_to_be_one():
     world.compute.permissions = permissions.READER
     world.cluster.faults.forbidden = {("patch", "*"), ("update", "*")}
 
-    assert having(await examine(world, read_only=True), CheckStatus.FAILED, CheckStatus.WARNING) == set()
+    assert having(await examine(world, read_only=True), Severity.FAILED, Severity.WARNING) == set()
 
 
 @on_virtual_time
@@ -147,7 +156,7 @@ async def test_permissions_that_cannot_be_asked_about_are_not_checked():
 
     check = (await examine(world))["iam"]
 
-    assert check.status is CheckStatus.NOT_CHECKED
+    assert check.severity is Severity.DOUBT
     assert "enable cloudresourcemanager.googleapis.com" in check.commands[0]
 
 
@@ -160,7 +169,7 @@ async def test_services_are_counted_by_what_backs_them():
     )
     world.add_service("shop/cache", type="ClusterIP")
 
-    assert (await examine(world))["services"].summary == (
+    assert (await examine(world))["services"].message == (
         "Of 3 LoadBalancer Services, 2 with a target pool (1 Local, 1 Cluster) and 1 without "
         "(1: its load balancer is internal)."
     )
@@ -171,7 +180,7 @@ async def test_addresses_without_any_target_pool_fail():
     world = healthy()
     world.compute.delete_load_balancer(world.target_pool("shop/web"))
 
-    assert having(await examine(world), CheckStatus.FAILED) == {"services.target-pools"}
+    assert having(await examine(world), Severity.FAILED) == {"services.target-pools"}
 
 
 @on_virtual_time
@@ -191,7 +200,7 @@ async def test_services_at_risk_in_a_drain_are_named_for_each_risk():
 
     checks = await examine(world)
 
-    assert {name: checks[name].subjects for name in having(checks, CheckStatus.WARNING)} == {
+    assert {name: checks[name].names for name in having(checks, Severity.WARNING)} == {
         "drain.replicas": ("media/proxied", "shop/alone"),
         "drain.disruption-budgets": ("shop/unbudgeted",),
         "drain.blocking-budgets": ("shop/alone",),
@@ -204,7 +213,7 @@ async def test_services_at_risk_in_a_drain_are_named_for_each_risk():
         "too short a preStop delay (media/abrupt, media/hasty and media/proxied)",
         "no node gate (media/abrupt, media/hasty, shop/alone and 2 more)",
     ):
-        assert reason in checks["upgrade"].summary
+        assert reason in checks["upgrade"].message
     assert "--selector=app=unbudgeted" in checks["drain.disruption-budgets"].commands[0]
 
 
@@ -216,7 +225,7 @@ async def test_no_disruption_budget_is_prescribed_for_a_single_replica():
 
     checks = await examine(world)
 
-    assert (checks["drain.replicas"].subjects, checks["drain.disruption-budgets"].subjects) == (
+    assert (checks["drain.replicas"].names, checks["drain.disruption-budgets"].names) == (
         ("shop/alone",),
         (),
     )
@@ -232,7 +241,7 @@ async def test_no_disruption_budget_is_offered_that_would_give_a_pod_two():
 
     check = (await examine(world))["drain.disruption-budgets"]
 
-    assert (check.subjects, check.commands) == (("shop/web",), ())
+    assert (check.names, check.commands) == (("shop/web",), ())
 
 
 @pytest.mark.parametrize(
@@ -251,34 +260,34 @@ async def test_a_disruption_budget_counts_when_its_selector_matches(selector, co
     world = healthy()
     world.cluster.put(manifests.disruption_budget("shop/web", 1) | {"spec": {"selector": selector}})
 
-    assert ((await examine(world))["drain.disruption-budgets"].status is CheckStatus.OK) is covered
+    assert ((await examine(world))["drain.disruption-budgets"].severity is Severity.OK) is covered
 
 
 @pytest.mark.parametrize(
-    ("change", "status", "remedy"),
+    ("change", "severity", "remedy"),
     [
         (
             lambda world: world.cluster.delete("leases", "lbsync", "tools"),
-            CheckStatus.WARNING,
+            Severity.WARNING,
             "kubectl get pods",
         ),
-        (lambda world: add_lease(world, age=900), CheckStatus.FAILED, "describe pods --namespace=tools"),
-        (lambda world: add_lease(world, paused=True), CheckStatus.WARNING, "resume --lease-namespace=tools"),
+        (lambda world: add_lease(world, age=900), Severity.FAILED, "describe pods --namespace=tools"),
+        (lambda world: add_lease(world, paused=True), Severity.WARNING, "resume --lease-namespace=tools"),
         (
             lambda world: add_lease(world, "old", age=900),
-            CheckStatus.FAILED,
+            Severity.FAILED,
             "delete lease lbsync --namespace=old",
         ),
     ],
 )
 @on_virtual_time
-async def test_the_daemon_is_judged_by_its_lease(change, status, remedy):
+async def test_the_daemon_is_judged_by_its_lease(change, severity, remedy):
     world = healthy()
     change(world)
 
     check = (await examine(world))["daemon"]
 
-    assert check.status is status
+    assert check.severity is severity
     assert remedy in check.commands[0]
 
 
@@ -287,7 +296,7 @@ async def test_in_the_daemons_pod_the_lease_is_found_without_a_list():
     world = healthy()
     world.cluster.faults.forbidden = {("list", "leases")}
 
-    assert (await examine(world, pod_namespace="tools"))["daemon"].status is CheckStatus.OK
+    assert (await examine(world, pod_namespace="tools"))["daemon"].severity is Severity.OK
 
 
 @on_virtual_time
@@ -295,4 +304,4 @@ async def test_nearing_ten_thousand_services_is_a_warning():
     world = World()
     world.add_services(8000, type="ExternalName")
 
-    assert (await examine(world))["quota.services"].status is CheckStatus.WARNING
+    assert (await examine(world))["quota.services"].severity is Severity.WARNING

@@ -2,7 +2,7 @@
 
 import pytest
 
-from lbsync.doctor.model import CheckStatus
+from lbsync.core.finding import Severity
 from tests.doctor.patient import examine, having, healthy
 from tests.support.virtual import on_virtual_time
 
@@ -15,19 +15,19 @@ CHECKS = {
 
 
 @pytest.mark.parametrize(
-    ("limit", "status"), [(7, CheckStatus.OK), (6, CheckStatus.WARNING), (5, CheckStatus.FAILED)]
+    ("limit", "severity"), [(7, Severity.OK), (6, Severity.WARNING), (5, Severity.FAILED)]
 )
 @pytest.mark.parametrize("metric", CHECKS)
 @on_virtual_time
-async def test_each_local_service_takes_one_of_each_quota(metric, limit, status):
+async def test_each_local_service_takes_one_of_each_quota(metric, limit, severity):
     world = healthy()
     world.add_services(4)
     world.compute.quotas[metric] = limit
 
     check = (await examine(world))[CHECKS[metric]]
 
-    assert check.status is status
-    assert check.summary.startswith(f"5 of {limit} ")
+    assert check.severity is severity
+    assert check.message.startswith(f"5 of {limit} ")
 
 
 @on_virtual_time
@@ -35,7 +35,7 @@ async def test_the_projects_quota_of_forwarding_rules_does_not_bind_passthrough_
     world = healthy()
     world.compute.quotas["FORWARDING_RULES"] = 0
 
-    troubled = having(await examine(world), CheckStatus.WARNING, CheckStatus.FAILED)
+    troubled = having(await examine(world), Severity.WARNING, Severity.FAILED)
 
     assert not any(name.startswith("quota") for name in troubled)
 
@@ -45,7 +45,7 @@ async def test_one_check_reports_the_regions_quota_of_forwarding_rules():
     world = healthy()
     world.compute.quotas["EXTERNAL_NETWORK_LB_FORWARDING_RULES"] = 1
 
-    failed = having(await examine(world), CheckStatus.FAILED)
+    failed = having(await examine(world), Severity.FAILED)
 
     assert failed == {"quota.forwarding-rules"}
 
@@ -58,6 +58,6 @@ async def test_the_quotas_of_backend_services_are_checked_where_they_are_in_use(
 
     checks = await examine(world)
 
-    assert checks["quota.negs"].status is CheckStatus.FAILED
-    assert checks["quota.internal-backend-services"].summary.startswith("1 of 5,000 ")
+    assert checks["quota.negs"].severity is Severity.FAILED
+    assert checks["quota.internal-backend-services"].message.startswith("1 of 5,000 ")
     assert "quota.external-backend-services" not in checks

@@ -1,13 +1,15 @@
 """`doctor` passes only what it has checked."""
 
+import asyncio
+
 import pytest
 
-from lbsync.doctor.examination import Examination
-from lbsync.doctor.model import CheckStatus
+from lbsync.core.finding import Severity
+from lbsync.doctor.examination import Examination, passes
 from lbsync.kube.objects import lease
 from lbsync.kube.objects.shutdown import PRE_STOP_SECONDS
 from lbsync_fakes.kubernetes import manifests
-from tests.doctor.patient import add_lease, examination_of, examine, having, healthy, publish
+from tests.doctor.patient import add_lease, examination_of, examine, having, healthy, publish, setup_for
 from tests.support.virtual import on_virtual_time
 
 
@@ -47,8 +49,8 @@ def add_malformed_service(world):
 async def test_a_check_that_no_run_can_make_does_not_fail_a_healthy_install():
     examination = await examination_of(prepared())
 
-    assert examination.passed
-    assert [it.id for it in examination.checks if it.status is not CheckStatus.OK] == ["webhook.network"]
+    assert passes(examination.findings)
+    assert [it.code for it in examination.findings if it.severity is not Severity.OK] == ["webhook.network"]
 
 
 @pytest.mark.parametrize(
@@ -73,29 +75,56 @@ async def test_a_run_that_could_not_read_what_a_check_needs_does_not_pass(fault,
 
     examination = await examination_of(world)
 
-    assert not examination.passed
-    assert {(it.status, it.inconclusive) for it in examination.checks if it.id == check} == {
-        (CheckStatus.NOT_CHECKED, True)
-    }
+    assert not passes(examination.findings)
+    assert {it.severity for it in examination.findings if it.code == check} == {Severity.DOUBT}
 
 
 def test_a_run_that_is_cut_short_does_not_pass():
     examination = Examination()
     examination.give_up("Interrupted.")
 
-    assert not examination.passed
+    assert not passes(examination.findings)
 
 
-@pytest.mark.parametrize(("namespace", "passes"), [("tools", True), ("ci", False)])
 @on_virtual_time
-async def test_only_the_daemons_account_passes_without_reading_pods(namespace, passes):
+async def test_a_run_that_is_cut_short_reports_on_what_it_has_read():
+    world, examination = prepared(), Examination()
+    world.cluster.faults.list_delay["pods"] = 20
+
+    with pytest.raises(TimeoutError):
+        await asyncio.wait_for(examination.run(setup_for(world)), 10)
+    examination.give_up("10s was too short.")
+
+    checks = {it.code: it for it in examination.findings}
+    assert {"cluster", "daemon", "services.reachable", "drain.replicas"} <= having(checks, Severity.OK)
+    assert {checks[code].message for code in having(checks, Severity.DOUBT)} == {"10s was too short."}
+    assert {"drain.pods", "upgrade"} <= having(checks, Severity.DOUBT)
+
+
+@pytest.mark.parametrize("resource", ["nodes", "services", "endpointslices"])
+@on_virtual_time
+async def test_a_list_that_is_forbidden_fails_and_google_is_still_checked(resource):
+    world = prepared()
+    world.cluster.faults.forbidden = {("list", resource)}
+
+    checks = await examine(world, project="demo-project", region="us-central1")
+
+    assert having(checks, Severity.FAILED) == {"rbac.read", f"cluster.{resource}"}
+    assert checks["google.compute"].severity is Severity.OK
+    assert checks["services.reachable"].severity is Severity.DOUBT
+
+
+@pytest.mark.parametrize(("namespace", "passed"), [("tools", True), ("ci", False)])
+@on_virtual_time
+async def test_only_the_daemons_account_passes_without_reading_pods(namespace, passed):
     world = prepared()
     world.cluster.faults.forbidden = {("list", "pods"), ("list", "validatingwebhookconfigurations")}
 
     examination = await examination_of(world, pod_namespace=namespace)
 
-    assert examination.passed is passes
-    assert {"upgrade", "webhook"} <= {it.id for it in examination.checks if it.status == "not-checked"}
+    assert passes(examination.findings) is passed
+    unchecked = Severity.SKIPPED if passed else Severity.DOUBT
+    assert {"upgrade", "webhook"} <= {it.code for it in examination.findings if it.severity is unchecked}
 
 
 @pytest.mark.parametrize(
@@ -113,9 +142,9 @@ async def test_a_daemon_set_and_a_cluster_service_are_said_to_lose_connections(p
 
     checks = await examine(world)
 
-    assert having(checks, CheckStatus.WARNING) == {"upgrade"}
-    assert checks["upgrade"].subjects == ("shop/api",)
-    assert reason in checks["upgrade"].summary
+    assert having(checks, Severity.WARNING) == {"upgrade"}
+    assert checks["upgrade"].names == ("shop/api",)
+    assert reason in checks["upgrade"].message
     assert "lbsync drain" in checks["upgrade"].remedy
 
 
@@ -127,12 +156,12 @@ async def test_a_hook_that_is_no_sleep_cannot_be_judged_until_an_annotation_says
 
     checks = await examine(world)
 
-    assert having(checks, CheckStatus.WARNING) == {"drain.pre-stop", "upgrade"}
-    assert checks["drain.pre-stop"].summary == "1 Service has a preStop hook that cannot be judged: shop/web."
+    assert having(checks, Severity.WARNING) == {"drain.pre-stop", "upgrade"}
+    assert checks["drain.pre-stop"].message == "1 Service has a preStop hook that cannot be judged: shop/web."
     assert PRE_STOP_SECONDS in checks["drain.pre-stop"].remedy
 
     patch_pods(world, {"metadata": {"annotations": {PRE_STOP_SECONDS: "30"}}})
-    assert having(await examine(world), CheckStatus.WARNING) == set()
+    assert having(await examine(world), Severity.WARNING) == set()
 
 
 @pytest.mark.parametrize(("hosts", "check"), [(0, "services.endpoints"), (2, "drain.pods")])
@@ -144,9 +173,9 @@ async def test_a_service_with_no_pod_to_read_is_named_and_not_called_safe(hosts,
 
     checks = await examine(world)
 
-    assert checks[check].subjects == checks["upgrade"].subjects == ("shop/api",)
-    assert checks["upgrade"].status is CheckStatus.NOT_CHECKED
-    assert not any(each.inconclusive for each in checks.values())
+    assert checks[check].names == checks["upgrade"].names == ("shop/api",)
+    assert checks["upgrade"].severity is Severity.SKIPPED
+    assert not having(checks, Severity.DOUBT)
 
 
 @on_virtual_time
@@ -154,7 +183,7 @@ async def test_pods_that_nothing_replaces_are_said_to_lose_connections():
     world = prepared()
     patch_pods(world, {"metadata": {"ownerReferences": None}})
 
-    assert "pods that nothing replaces (shop/web)" in (await examine(world))["upgrade"].summary
+    assert "pods that nothing replaces (shop/web)" in (await examine(world))["upgrade"].message
 
 
 @pytest.mark.parametrize("state", [{"paused": True}, {"age": 900}], ids=["paused", "gone"])
@@ -164,4 +193,4 @@ async def test_the_gate_of_a_daemon_that_is_not_at_work_protects_nothing(state):
     add_lease(world, **state)
     publish(world, lease.GATES)
 
-    assert "no node gate (shop/web)" in (await examine(world))["upgrade"].summary
+    assert "no node gate (shop/web)" in (await examine(world))["upgrade"].message

@@ -2,8 +2,6 @@
 
 import contextlib
 import time
-from collections import Counter
-from typing import Any
 
 import click
 
@@ -11,23 +9,14 @@ from lbsync.cli.exit_codes import Exit
 from lbsync.cli.options import Settings, option, pod_namespace, shared_options
 from lbsync.cli.output import terminal
 from lbsync.cli.output.commands import cluster_options
+from lbsync.cli.output.doctor import doctor_json, show_doctor
 from lbsync.cli.running import finish, open_gce, open_kube, stoppable
 from lbsync.core.problem import Problem
-from lbsync.doctor.examination import Examination
-from lbsync.doctor.model import Check, CheckStatus, Setup
+from lbsync.doctor.examination import Examination, passes
+from lbsync.doctor.facts import Setup
 from lbsync.gce.credentials import GoogleCredentials
 from lbsync.kube.client import Kube
-from lbsync.util.wording import count, shown, span, summarize_names
-
-_LABELS = {
-    CheckStatus.OK: ("ok", "green"),
-    CheckStatus.NOTE: ("note", "cyan"),
-    CheckStatus.WARNING: ("warning", "yellow"),
-    CheckStatus.FAILED: ("FAILED", "bold red"),
-    CheckStatus.NOT_CHECKED: ("not checked", "dim"),
-}
-_ORDER = (CheckStatus.FAILED, CheckStatus.WARNING, CheckStatus.NOT_CHECKED, CheckStatus.NOTE, CheckStatus.OK)
-_WIDTH = max(len(label) for label, _ in _LABELS.values()) + 2
+from lbsync.util.wording import span
 
 
 @click.command()
@@ -51,21 +40,12 @@ async def _run(settings: Settings, *, read_only: bool) -> int:
             "Interrupted." if stop.interrupted else f"{span(settings.timeout)} was too short."
         )
 
-    totals = Counter(check.status for check in examination.checks)
-    passed = examination.passed and not stop
+    findings = examination.findings
+    passed = passes(findings) and not stop
     if settings.json:
-        terminal.document("Doctor", {"passed": passed, "checks": [_entry(c) for c in examination.checks]})
+        terminal.document("Doctor", doctor_json(findings, passed=passed))
     else:
-        _show_all(examination.checks)
-        terminal.say()
-        terminal.say(
-            f"{totals[CheckStatus.OK]} ok, {totals[CheckStatus.FAILED]} failed, "
-            f"{count(totals[CheckStatus.WARNING], 'warning')}, {totals[CheckStatus.NOT_CHECKED]} not checked."
-        )
-        if open_checks := dict.fromkeys(check.id for check in examination.checks if check.inconclusive):
-            terminal.say(
-                ("Not passed: ", "bold red"), f"{summarize_names(open_checks)} could not be checked."
-            )
+        show_doctor(findings)
     return Exit.INTERRUPTED if stop.interrupted else Exit.OK if passed else Exit.FAILED
 
 
@@ -87,38 +67,3 @@ async def _connect(settings: Settings, stack: contextlib.AsyncExitStack, *, read
         read_only=read_only,
         cluster_options=cluster_options,
     )
-
-
-def _show_all(checks: list[Check]) -> None:
-    """What needs attention comes first, the worst at the top. What has passed takes a line, unless --wide."""
-    passed = [check for check in checks if check.status is CheckStatus.OK]
-    folded = len(passed) > shown(0)
-    for check in sorted(checks, key=lambda check: _ORDER.index(check.status)):
-        if not (folded and check.status is CheckStatus.OK):
-            _show(check)
-    if folded:
-        groups = ", ".join(dict.fromkeys(check.id.partition(".")[0] for check in passed))
-        label = ("ok".ljust(_WIDTH), "green")
-        terminal.say(label, f"{count(len(passed), 'check')} of {groups}. --wide shows each.", hang=_WIDTH)
-
-
-def _show(check: Check) -> None:
-    label, style = _LABELS[check.status]
-    style = "red" if check.inconclusive else style
-    terminal.say((label.ljust(_WIDTH), style), (check.id, "bold"), f": {check.summary}", hang=_WIDTH)
-    if check.remedy:
-        terminal.say(" " * _WIDTH, check.remedy, hang=_WIDTH)
-    for command in check.commands:
-        terminal.say_command(command, _WIDTH + 2)
-
-
-def _entry(check: Check) -> dict[str, Any]:
-    return {
-        "id": check.id,
-        "status": check.status.value,
-        "inconclusive": check.inconclusive,
-        "summary": check.summary,
-        "remedy": check.remedy or None,
-        "commands": list(check.commands),
-        "subjects": list(check.subjects),
-    }

@@ -69,8 +69,8 @@ def show_node(about: NodeExplanation) -> None:
 
 
 def show_service(about: ServiceExplanation, location: str) -> None:
-    standing = f"is not synced: {about.not_synced}" if about.not_synced else "is one that lbsync syncs"
-    terminal.say((about.service.key, "bold"), f" {standing}.")
+    synced = f"is not synced: {about.not_synced}" if about.not_synced else "is one that lbsync syncs"
+    terminal.say((about.service.key, "bold"), f" {synced}.")
     if about.summary:
         terminal.say(f"  Kind: {about.summary.kind}")
     if about.state:
@@ -111,7 +111,7 @@ def _rows(members: list[Member]) -> Iterator[list[str]]:
 
 
 def _shortened(mark: str) -> str:
-    """A mark can list every Service of the cluster."""
+    """The start of a mark's value, which can list every Service of the cluster."""
     words = mark.split(",")
     return summarize_names(words) if len(words) > 1 else clip(mark, shown(_LONGEST_MARK))
 

@@ -4,17 +4,12 @@ from collections import Counter, defaultdict
 
 from lbsync.cli.output import plans, terminal
 from lbsync.core.reachability import Reachability
+from lbsync.status.daemon import DaemonState
 from lbsync.status.report import StatusReport
 from lbsync.status.services import ServiceSummary
 from lbsync.util.wording import count, summarize_names
 
-_DAEMON = {
-    "running": "running",
-    "paused": "paused",
-    "no-leader": "no leader",
-    "none": "none found",
-    "unknown": "unknown",
-}
+_DAEMON_WORDS = {DaemonState.NO_LEADER: "no leader", DaemonState.NONE: "none found"}
 
 
 def show_status(report: StatusReport, *, brief: bool = False) -> None:
@@ -41,11 +36,12 @@ def show_status(report: StatusReport, *, brief: bool = False) -> None:
     lease = report.daemon.lease
     where = f' (namespace "{lease.namespace}", leader {lease.holder or "none"})' if lease else ""
     only = ", for Local Services only" if report.daemon.traffic_policy == "local" else ""
-    terminal.say(f"Daemon: {_DAEMON[report.daemon.state]}{where}{only}.")
+    state = _DAEMON_WORDS.get(report.daemon.state, report.daemon.state)
+    terminal.say(f"Daemon: {state}{where}{only}.")
 
 
 def _show_states(report: StatusReport) -> None:
-    """Every LoadBalancer Service of the cluster is in one of these counts."""
+    """One line that counts every LoadBalancer Service of the cluster by its state."""
     snapshot = report.snapshot
     states = Counter(it.state for it in report.services if it.service.key in snapshot.reachability)
     counts = [f"{states[it]:,} {it}" for it in Reachability if states[it]]

@@ -1,0 +1,127 @@
+"""Everything that `doctor` has read. The checks are functions of this, and read nothing themselves."""
+
+import shlex
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+
+from lbsync.core.model import Endpoint, Location, Service, TargetPool, Version
+from lbsync.core.parts import Part
+from lbsync.core.problem import Problem
+from lbsync.doctor.outcome import NotReached, NotTried, need
+from lbsync.doctor.webhook_objects import InstalledWebhook
+from lbsync.gce.api import Api
+from lbsync.gce.project import Quota
+from lbsync.kube.access_rules import AccessRule
+from lbsync.kube.client import Kube
+from lbsync.kube.objects.budgets import Budgets
+from lbsync.kube.objects.pods import Pod
+from lbsync.state.cluster import Cluster
+from lbsync.state.snapshot import Snapshot
+from lbsync.status.daemon import DaemonSummary
+from lbsync.util.wording import summarize_names
+
+_NOT_REACHED = NotReached()
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Setup:
+    """How the command was set up. Either connection may have failed to open."""
+
+    kube: Kube | Problem
+    gce: Api
+    sign_in: Callable[[], Awaitable[object]]
+    """Gets a Google token. Its result is false when the endpoint takes none."""
+    wall_time: Callable[[], float]
+    project: str | None = None
+    region: str | None = None
+    lease_namespace: str | None = None
+    pod_namespace: str | None = None
+    read_only: bool = False
+    cluster_options: Callable[[str], Sequence[str]] = lambda _: ()
+    """By program, the options that make a pasted command reach the same cluster."""
+
+    def command(self, program: str, *arguments: str) -> str:
+        return shlex.join([program, *arguments, *self.cluster_options(program)])
+
+
+@dataclass
+class Facts:
+    """Each field holds what was read, or the Problem that says why it was not. `reading.py` fills them."""
+
+    setup: Setup
+
+    version: Version | Problem = _NOT_REACHED
+    """Of Kubernetes."""
+    daemon: DaemonSummary | Problem = _NOT_REACHED
+    denied: set[tuple[AccessRule, str]] | Problem = _NOT_REACHED
+    """The rules and verbs of the RBAC table that this account lacks."""
+    user: str | Problem | None = None
+    """This account's name in Kubernetes. It is read only if a remedy may need it."""
+    cluster: Cluster | Problem = _NOT_REACHED
+    list_failures: dict[Part, Problem] = field(default_factory=dict)
+    """Why the Nodes, Services or EndpointSlices are missing from `cluster`."""
+    pods: Mapping[str, Mapping[str, Pod]] | Problem = _NOT_REACHED
+    """By namespace and name, in each namespace where an exposed Service has endpoints."""
+    budgets: Budgets | Problem = _NOT_REACHED
+    webhook: InstalledWebhook | Problem = _NOT_REACHED
+
+    token: bool | Problem = _NOT_REACHED
+    """Whether a Google token is sent. A plain-HTTP endpoint takes none."""
+    location: Location | Problem = _NOT_REACHED
+    located_by_nodes: bool = False
+    target_pools: Mapping[str, TargetPool] | Problem = _NOT_REACHED
+    permissions: frozenset[str] | Problem = _NOT_REACHED
+    project_quotas: Mapping[str, Quota] | Problem = _NOT_REACHED
+    region_quotas: Mapping[str, Quota] | Problem = _NOT_REACHED
+
+    snapshot: Snapshot | Problem = _NOT_REACHED
+    """Of the same lists as `cluster` and `target_pools`, which can each be read without the other."""
+    snapshot_failure: Problem | None = None
+    """What ended the snapshot's read after the target pools had been listed."""
+
+    @property
+    def lease_namespace(self) -> str:
+        """Where the daemon's Lease is, or would be."""
+        found = next(iter(self._lease_namespaces), None)
+        return self.setup.lease_namespace or found or self.setup.pod_namespace or "default"
+
+    @property
+    def in_daemons_namespace(self) -> bool:
+        """The command runs in a pod there, and so presumably as the daemon's account."""
+        return self.setup.pod_namespace in self._lease_namespaces
+
+    @property
+    def _lease_namespaces(self) -> list[str]:
+        return [] if isinstance(self.daemon, Problem) else [lease.namespace for lease in self.daemon.leases]
+
+    def with_services(self) -> Cluster:
+        """The cluster. Raises unless its Services were listed."""
+        return need(self.list_failures.get(Part.SERVICES, self.cluster), "the list of Services")
+
+    @cached_property
+    def exposed(self) -> dict[Service, list[Endpoint]]:
+        """The Services that a load balancer may reach: those of type LoadBalancer, and Local NodePorts."""
+        cluster = self.with_services()
+        if not cluster.slices.listed:
+            raise NotTried("It needs the list of EndpointSlices.")
+        services = (it for it in cluster.services.items.values() if it.balanced or it.node_bound)
+        found = {service: cluster.endpoints(service) for service in services if not service.deleting}
+        if unreadable := [service.key for service, endpoints in found.items() if endpoints is None]:
+            raise NotTried(f"The endpoints of {summarize_names(unreadable)} cannot be read.")
+        return {service: endpoints or [] for service, endpoints in found.items()}
+
+    @cached_property
+    def pods_behind(self) -> dict[Service, list[Pod]]:
+        """The Pod of each endpoint of each exposed Service, where it was found."""
+        pods = need(self.pods)
+        return {
+            service: [pod for it in endpoints if (pod := pods[service.namespace].get(it.pod or ""))]
+            for service, endpoints in self.exposed.items()
+        }
+
+    @cached_property
+    def movable_pods(self) -> dict[Service, list[Pod]]:
+        """For the Services that have any, the Pods that an eviction moves."""
+        movable = {it: [pod for pod in pods if not pod.per_node] for it, pods in self.pods_behind.items()}
+        return {service: pods for service, pods in movable.items() if pods}
