@@ -44,7 +44,7 @@ async def _read(descriptor: int) -> bytearray:
     terraform.check_size(os.fstat(descriptor).st_size)
     plan, decoder = bytearray(), None
     async for piece in _pieces(descriptor):
-        decoder = decoder or text_decoder(piece)
+        decoder = decoder or text_decoder(piece, "replace")
         plan += decoder.decode(piece).encode()
         terraform.check_size(len(plan))
     return plan

@@ -8,7 +8,7 @@ from typing import NoReturn
 import structlog
 
 from lbsync.kube import errors
-from lbsync.kube.client import Json, Kube
+from lbsync.kube.client import Json, Kube, retry
 from lbsync.kube.objects import lease
 from lbsync.kube.resources import LEASES
 from lbsync.util import clock, tasks
@@ -117,7 +117,7 @@ class Election:
                 self.joined.set()
                 failing = False
             except errors.KubeError as error:
-                passing = isinstance(error, errors.KubeUnavailable | errors.KubeThrottled | errors.Conflict)
+                passing = isinstance(error, errors.TRANSIENT)
                 if not passing and not self.joined.is_set():
                     raise
                 if not failing and not isinstance(error, errors.Conflict):
@@ -134,17 +134,15 @@ class Election:
             return
         try:
             async with asyncio.timeout(_CALL_DEADLINE):
-                await self._release()
+                await retry(self._release, on=errors.Conflict)
         except (errors.KubeError, TimeoutError) as error:
             log.warning("Cannot release the Lease; it will pass by itself", error=str(error) or "timed out")
 
     async def _release(self) -> None:
         # Read afresh: a renewal that was cancelled on its way may have landed, or may yet.
-        while (found := await self._read()) and lease.state_of(found).holder == self._identity:
-            with contextlib.suppress(errors.Conflict):
-                await self._kube.replace(LEASES, found | {"spec": found["spec"] | {"holderIdentity": ""}})
-                log.info("Released the Lease")
-                return
+        if (found := await self._read()) and lease.state_of(found).holder == self._identity:
+            await self._kube.replace(LEASES, found | {"spec": found["spec"] | {"holderIdentity": ""}})
+            log.info("Released the Lease")
 
     async def _round(self) -> None:
         if self._lease and self._holder == self._identity:
@@ -156,10 +154,7 @@ class Election:
             await self._claim(self._lease)
 
     async def _read(self) -> Json | None:
-        try:
-            return await self._kube.get(LEASES, lease.NAME, self._namespace)
-        except errors.KubeNotFound:
-            return None
+        return await self._kube.find(LEASES, lease.NAME, self._namespace)
 
     def _observe(self, found: Json | None) -> None:
         self._lease = found

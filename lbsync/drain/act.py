@@ -21,7 +21,7 @@ from lbsync.kube.objects.pods import Pod
 from lbsync.kube.resources import DEPLOYMENTS, PODS
 from lbsync.state.cache import Cache
 from lbsync.util import clock, tasks
-from lbsync.util.shield import to_its_end
+from lbsync.util.tasks import uninterrupted
 from lbsync.util.wording import summarize_names
 
 log = structlog.get_logger()
@@ -58,7 +58,7 @@ class Actor:
             await self._exclude(state, decision.exclude)
         await self._cordon(state, decision.cordon)
         if decision.flip:
-            await to_its_end(self._flip(state, decision.flip))
+            await uninterrupted(self._flip(state, decision.flip))
         left = {name: partial(marks.has_left, when=when) for name, when in decision.left_groups.items()}
         await self._edit(state, left, "Nodes have left the instance groups")
         return self._failures
@@ -164,7 +164,7 @@ class Actor:
             if not self._may_write():
                 return False
             try:
-                await to_its_end(send())  # An eviction that is cut off jams its budget for two minutes.
+                await uninterrupted(send())  # An eviction that is cut off jams its budget for two minutes.
             except errors.KubeError as error:
                 why = f"{error.detail.rstrip('.')}." if error.detail else error.cause
                 self._memory.note_refusal(pod, why, max(_RETRY, error.retry_after))

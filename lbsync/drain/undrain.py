@@ -21,7 +21,7 @@ from lbsync.sync import repair as one_pass
 from lbsync.sync.controller import Controller
 from lbsync.sync.listener import Listener
 from lbsync.util import tasks
-from lbsync.util.shield import to_its_end
+from lbsync.util.tasks import uninterrupted
 
 
 @dataclass(frozen=True, slots=True)
@@ -69,7 +69,7 @@ class Undrain:
             return []
         cache = self.controller.cache
         # All marks go before the controller starts, so each target pool takes one write.
-        await to_its_end(self._lift_marks())
+        await uninterrupted(self._lift_marks())
         events = EventRecorder(cache.clients.kube, cache.clients.wall_time, instance="undrain")
         for node in filter(marks.undrain, self.nodes):
             events.note(

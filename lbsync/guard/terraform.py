@@ -8,6 +8,7 @@ import msgspec
 
 from lbsync.core.problem import Problem
 from lbsync.guard.target import Target
+from lbsync.util.text import decode_text
 from lbsync.util.wording import clip
 
 # A plan of ten thousand resources is some tens of megabytes.
@@ -139,7 +140,7 @@ def check_size(size: int) -> None:
 
 
 def _why_unreadable(data: bytes | bytearray, error: object) -> str:
-    text = data[:4096].decode(errors="replace").strip(" \t\r\n\x1a")
+    text = decode_text(bytes(data[:4096]), "replace").strip(" \t\r\n\x1a")
     if not text:
         return "The plan is empty; the command that wrote it may have failed."
     if text.startswith("{") and '"@level"' in text[:200]:

@@ -7,7 +7,7 @@ from typing import Any
 from urllib.parse import unquote
 
 from lbsync.kube import errors
-from lbsync.kube.transport import KubeTransport
+from lbsync.kube.client import KubeTransport
 from lbsync.telemetry import audit
 from lbsync.telemetry.audit import AuditAction, AuditOutcome
 from lbsync.util.reply import Reply

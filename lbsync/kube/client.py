@@ -1,25 +1,29 @@
 """Calls to the API server, with deadlines, retries and our error kinds."""
 
 import asyncio
+import builtins
 import contextlib
+import math
 import re
-from collections.abc import AsyncGenerator, AsyncIterator, Mapping
-from typing import Any, TypeVar
+from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Mapping
+from contextlib import AbstractAsyncContextManager
+from typing import Any, NoReturn, Protocol, TypeVar, overload
 
 import msgspec
 import tenacity
 
 from lbsync.core.model import Version
+from lbsync.core.problem import Problem
 from lbsync.kube import errors
 from lbsync.kube.framing import BrokenStream, Framer, WatchEvent
 from lbsync.kube.resources import Resource
-from lbsync.kube.transport import KubeTransport
 from lbsync.util.backoff import Backoff
 from lbsync.util.decoding import UNREADABLE
 from lbsync.util.reply import Reply
 
 T = TypeVar("T")
 Json = dict[str, Any]
+Params = Mapping[str, str]
 
 ATTEMPTS = 5
 _RETRY = Backoff(0.2, 5.0, jitter=1)
@@ -27,6 +31,35 @@ DEADLINE = 30.0
 PAGE_SIZE = 500
 # The server ends each watch after WATCH_SECONDS, so one that stays silent for longer has hung.
 WATCH_SECONDS, SILENCE = 30, 40.0
+
+
+class KubeTransport(Protocol):
+    """One attempt a call. Both raise ConnectionError when no answer came; neither has a deadline."""
+
+    @property
+    def server(self) -> str:
+        """For messages."""
+
+    async def request(self, method: str, path: str, params: Params, body: object = None) -> Reply:
+        """`path` is percent-encoded. `body` goes as JSON; a PATCH is a merge patch."""
+
+    def stream(self, path: str, params: Params) -> AbstractAsyncContextManager[Reply | AsyncIterator[bytes]]:
+        """The body of a GET as it arrives, or the whole reply if that is a refusal."""
+
+
+class NoCluster:
+    """Stands in for a cluster that cannot be reached at all. Every call raises the reason."""
+
+    server = "no cluster"
+
+    def __init__(self, why: Problem) -> None:
+        self._why = why
+
+    async def request(self, method: str, path: str, params: Params, body: object = None) -> Reply:
+        raise self._why
+
+    def stream(self, path: str, params: Params) -> NoReturn:
+        raise self._why
 
 
 class ListMeta(msgspec.Struct, rename="camel"):
@@ -50,10 +83,34 @@ class _ServerVersion(msgspec.Struct):
     minor: str
 
 
-def _wait(state: tenacity.RetryCallState) -> float:
-    error = state.outcome.exception() if state.outcome else None
-    asked = error.retry_after if isinstance(error, errors.KubeError) else 0.0
-    return asked + _RETRY(state)
+async def retry(
+    call: Callable[[], Awaitable[T]],
+    *,
+    on: type[errors.KubeError] | tuple[type[errors.KubeError], ...],
+    attempts: float = math.inf,
+    backoff: Backoff | None = None,
+    on_retry: Callable[[errors.KubeError], None] | None = None,
+) -> T:
+    """Repeats `call` while it raises one of `on`, and raises the last error once the attempts are used up.
+
+    Between attempts it waits for the server's Retry-After, plus the back-off.
+    """
+
+    def error(state: tenacity.RetryCallState) -> errors.KubeError:
+        raised = state.outcome and state.outcome.exception()
+        assert isinstance(raised, errors.KubeError)
+        return raised
+
+    async def attempt() -> T:  # tenacity awaits only a coroutine function, and `call` may be a lambda.
+        return await call()
+
+    return await tenacity.AsyncRetrying(
+        retry=tenacity.retry_if_exception_type(on),
+        stop=lambda state: state.attempt_number >= attempts,
+        wait=lambda state: error(state).retry_after + (backoff(state) if backoff else 0),
+        before_sleep=(lambda state: on_retry(error(state))) if on_retry else None,
+        reraise=True,
+    )(attempt)
 
 
 class Kube:
@@ -85,6 +142,13 @@ class Kube:
     async def get(self, resource: Resource, name: str, namespace: str | None = None) -> Json:
         return await self._call(f"get {resource}", "GET", resource.path(name, namespace), Json)
 
+    async def find(self, resource: Resource, name: str, namespace: str | None = None) -> Json | None:
+        """Like `get`, but None if there is no such object."""
+        try:
+            return await self.get(resource, name, namespace)
+        except errors.KubeNotFound:
+            return None
+
     async def create(self, resource: Resource, body: Json, namespace: str | None = None) -> Json:
         return await self._call(f"create {resource}", "POST", resource.path(None, namespace), Json, body=body)
 
@@ -105,7 +169,7 @@ class Kube:
         return await self._call(f"create {resource}/{sub}", "POST", path, Json, body=body)
 
     async def pages(
-        self, resource: Resource, namespace: str | None = None, params: Mapping[str, str] | None = None
+        self, resource: Resource, namespace: str | None = None, params: Params | None = None
     ) -> AsyncIterator[Page]:
         """A consistent read of the present: no resourceVersion is given, so no lagging cache may answer."""
         path, query = resource.path(None, namespace), {"limit": str(PAGE_SIZE), **(params or {})}
@@ -116,12 +180,32 @@ class Kube:
                 return
             query["continue"] = page.metadata.next
 
+    @overload
     async def list(
-        self, resource: Resource, namespace: str | None = None, params: Mapping[str, str] | None = None
-    ) -> list[Json]:
-        """Whole objects, so only for short lists."""
+        self, resource: Resource, namespace: str | None = None, params: Params | None = None
+    ) -> builtins.list[Json]: ...
+
+    @overload
+    async def list(
+        self,
+        resource: Resource,
+        namespace: str | None = None,
+        params: Params | None = None,
+        *,
+        shape: type[T],
+    ) -> builtins.list[T]: ...
+
+    async def list(
+        self,
+        resource: Resource,
+        namespace: str | None = None,
+        params: Params | None = None,
+        *,
+        shape: Any = Json,
+    ) -> builtins.list[Any]:
+        """Lists the objects. Give a `shape` for a long list, so that only its fields are kept in memory."""
         pages = self.pages(resource, namespace, params)
-        return [_decode(raw, Json, f"list {resource}") async for page in pages for raw in page.items or ()]
+        return [_decode(raw, shape, f"list {resource}") async for page in pages for raw in page.items or ()]
 
     async def watch(self, resource: Resource, version: str) -> AsyncGenerator[WatchEvent | None, None]:
         """One watch request: None once it is accepted, then its events. Raises TimeoutError if it hangs."""
@@ -160,23 +244,17 @@ class Kube:
         path: str,
         shape: type[T],
         *,
-        params: Mapping[str, str] | None = None,
+        params: Params | None = None,
         body: Json | None = None,
     ) -> T:
         async def attempt() -> T:
             reply = await self._request(action, method, path, params or {}, body)
             return _decode(reply.body, shape, action)
 
-        return await tenacity.AsyncRetrying(
-            retry=tenacity.retry_if_exception_type((errors.KubeUnavailable, errors.KubeThrottled)),
-            stop=tenacity.stop_after_attempt(self._attempts),
-            wait=_wait,
-            reraise=True,
-        )(attempt)
+        no_answer = (errors.KubeUnavailable, errors.KubeThrottled)
+        return await retry(attempt, on=no_answer, attempts=self._attempts, backoff=_RETRY)
 
-    async def _request(
-        self, action: str, method: str, path: str, params: Mapping[str, str], body: Json | None
-    ) -> Reply:
+    async def _request(self, action: str, method: str, path: str, params: Params, body: Json | None) -> Reply:
         try:
             async with asyncio.timeout(self._deadline):
                 reply = await self.transport.request(method, path, params, body)

@@ -50,6 +50,10 @@ class Expired(KubeError):
     """The server no longer has, or does not yet have, that resource version. List again."""
 
 
+TRANSIENT = (KubeUnavailable, KubeThrottled, Conflict)
+"""The errors after which it is worth reading the object again and repeating the change."""
+
+
 class StatusCause(msgspec.Struct, frozen=True):
     """One of the causes that a refusal lists."""
 

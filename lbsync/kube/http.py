@@ -12,7 +12,7 @@ from yarl import URL
 
 from lbsync import __version__
 from lbsync.kube.auth.credentials import ClusterSource, KubeCredential, KubeCredentials
-from lbsync.kube.transport import KubeTransport
+from lbsync.kube.client import KubeTransport
 from lbsync.net.failures import explain
 from lbsync.net.proxy import Proxy, proxy_for
 from lbsync.net.sessions import FAILURES, Sessions, new_session
@@ -116,10 +116,26 @@ class _KubeHttp:
                 raise ConnectionError(explain(error)) from error
 
     def _new_client(self) -> Any:
-        from lbsync.kube.rest import RestClient
-
         assert self._tls is not None
-        return RestClient(new_session(self._tls, self._proxy, limit=_CONNECTIONS, read_bufsize=_READ_BUFFER))
+        return _rest_client(
+            new_session(self._tls, self._proxy, limit=_CONNECTIONS, read_bufsize=_READ_BUFFER)
+        )
+
+
+def _rest_client(session: aiohttp.ClientSession) -> Any:
+    """The library's client on our session. Its own session lacks SOCKS, and sends what `.netrc` holds."""
+    # Imported late, because the library is slow to import.
+    from kubernetes.aio.client import Configuration
+    from kubernetes.aio.client.rest import RESTClientObject
+
+    class RestClient(RESTClientObject):  # type: ignore[misc]
+        def __init__(self) -> None:
+            # The library's constructor would load the system's CAs, for a session that is never used.
+            self.configuration = Configuration()
+            self.pool_manager = session
+            self.proxy = self.proxy_headers = self.retry_client = self._effective_retry_options = None
+
+    return RestClient()
 
 
 async def _whole(response: aiohttp.ClientResponse) -> Reply:

@@ -1,11 +1,13 @@
 """Which certificates a connection trusts."""
 
 import os
+import re
 import ssl
 from pathlib import Path
 from typing import Any
 
 from lbsync.core.problem import Problem
+from lbsync.util.text import decode_text
 from lbsync.util.wording import clip
 
 # OpenSSL itself reads SSL_CERT_FILE and SSL_CERT_DIR.
@@ -24,7 +26,7 @@ class _ClientContext(ssl.SSLContext):
 
 
 def client_context(
-    authority: str | None = None, *, server_name: str = "", verify: bool = True
+    authority: bytes | None = None, *, server_name: str = "", verify: bool = True
 ) -> ssl.SSLContext:
     """Trusts only `authority`, as PEM. Without one: the system's CAs and those that variables name."""
     # Not create_default_context: from Python 3.13 that refuses a CA without key identifiers.
@@ -34,7 +36,8 @@ def client_context(
     if not verify:
         context.check_hostname, context.verify_mode = False, ssl.CERT_NONE
     elif authority is not None:
-        context.load_verify_locations(cadata=authority)
+        # `ssl` takes only ASCII, and the comments between certificates may hold anything.
+        context.load_verify_locations(cadata=re.sub(r"[^\x00-\x7f]", "", decode_text(authority, "replace")))
     else:
         context.load_default_certs()
         for variable in _BUNDLES:

@@ -103,3 +103,13 @@ async def wait_event(wake: asyncio.Event, seconds: float | None = None) -> None:
         async with asyncio.timeout(seconds):
             await wake.wait()
     wake.clear()
+
+
+async def uninterrupted(work: Coroutine[Any, Any, None]) -> None:
+    """Runs `work` to its end even if the caller is cancelled. A second cancellation does stop it."""
+    begun = asyncio.create_task(work)
+    try:
+        await asyncio.shield(begun)
+    except asyncio.CancelledError:
+        await asyncio.gather(begun, return_exceptions=True)
+        raise

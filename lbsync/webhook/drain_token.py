@@ -7,7 +7,7 @@ from typing import NoReturn
 import structlog
 
 from lbsync.kube import errors
-from lbsync.kube.client import Json, Kube
+from lbsync.kube.client import Json, Kube, retry
 from lbsync.kube.objects import drain_webhooks
 from lbsync.kube.resources import WEBHOOK_CONFIGURATIONS
 from lbsync.webhook.polling import poll
@@ -44,9 +44,8 @@ class DrainToken:
         """A failure is raised only while a token is in use. Without one it becomes the `obstacle`."""
         try:
             # After that many lost races, the next poll tries again.
-            for _ in range(_RACES):
-                with contextlib.suppress(errors.Conflict):
-                    return await self._step()
+            with contextlib.suppress(errors.Conflict):
+                await retry(self._step, on=errors.Conflict, attempts=_RACES)
         except errors.KubeError as error:
             if self.registered:
                 raise
@@ -56,10 +55,7 @@ class DrainToken:
         await poll(self.refresh, POLL, on_failure="Cannot keep the drain's webhook registered")
 
     async def _step(self) -> None:
-        try:
-            configuration = await self._kube.get(WEBHOOK_CONFIGURATIONS, self._name)
-        except errors.KubeNotFound:
-            configuration = {}
+        configuration = await self._kube.find(WEBHOOK_CONFIGURATIONS, self._name) or {}
         found = configuration.get("webhooks") or []
         self._use(drain_webhooks.registered_token(found) if self._wanted else None)
         token = (self._token or drain_webhooks.new_token()) if self._wanted else None

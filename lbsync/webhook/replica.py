@@ -13,12 +13,12 @@ from lbsync import __version__
 from lbsync.core.problem import Problem
 from lbsync.gce.api import Api
 from lbsync.kube import errors
-from lbsync.kube.client import Kube
-from lbsync.kube.transport import NoCluster
+from lbsync.kube.client import Kube, NoCluster, retry
 from lbsync.state.clients import Clients
 from lbsync.telemetry import metrics
 from lbsync.telemetry import server as telemetry
 from lbsync.util import tasks
+from lbsync.util.backoff import Backoff
 from lbsync.util.wording import span
 from lbsync.webhook import server
 from lbsync.webhook.admission import Admission, AdmissionOptions
@@ -89,16 +89,19 @@ async def run_webhook(
 
 async def _first_refresh(keepers: list[_Keeper], within: float) -> None:
     """Waits out an API server that is away. What only a person can cure ends the start."""
+
+    async def refresh() -> None:
+        for keeper in keepers:
+            await keeper.refresh()
+
     with contextlib.suppress(TimeoutError):
         async with asyncio.timeout(within):
-            while True:
-                try:
-                    for keeper in keepers:
-                        await keeper.refresh()
-                    return
-                except (errors.KubeUnavailable, errors.KubeThrottled, errors.Conflict) as error:
-                    log.warning("Waiting for the certificate", error=error.cause)
-                    await asyncio.sleep(1)
+            return await retry(
+                refresh,
+                on=errors.TRANSIENT,
+                backoff=Backoff(1, 1),
+                on_retry=lambda error: log.warning("Waiting for the certificate", error=error.cause),
+            )
     raise Problem(
         f"There was no certificate to serve within {span(within)}.",
         "Check that the API server can be reached, or raise --timeout.",

@@ -10,6 +10,7 @@ from lbsync.cli.output import terminal
 from lbsync.cli.running import finish, open_kube, within_timeout
 from lbsync.daemon.pause import until_halted
 from lbsync.kube.objects import lease
+from lbsync.util.times import format_time
 
 
 @click.command()
@@ -36,7 +37,7 @@ async def _mark(settings: Settings, *, paused: bool) -> int:
             state = await lease.set_paused(kube, state.namespace, time.time() if paused else None)
         if paused:
             await until_halted(kube, state)
-    since = state.paused_since and lease.timestamp(state.paused_since)
+    since = state.paused_since and format_time(state.paused_since)
     leader = state.holder if state.held(time.time()) else None
     if settings.json:
         body = {"namespace": state.namespace, "paused": state.paused, "pausedSince": since}

@@ -64,12 +64,13 @@ class _Pem:
 
     @contextlib.contextmanager
     def as_file(self) -> Iterator[str]:
-        """Python loads a client certificate only from a file."""
-        if self.path:
+        """The path of a file that holds it in UTF-8. Python loads a client certificate in no other way."""
+        utf8 = decode_text(self.data, "replace").encode()
+        if self.path and utf8 == self.data:
             yield self.path
             return
         with tempfile.NamedTemporaryFile(buffering=0) as file:
-            file.write(self.data)
+            file.write(utf8)
             yield file.name
 
 
@@ -108,13 +109,9 @@ class KubeCredentials:
 
     def tls(self, credential: KubeCredential) -> ssl.SSLContext:
         cluster, what = self._cluster, "the cluster's CA"
-        # Only the certificates need be ASCII, not the comments between them.
-        authority = (
-            self._authority.data.decode("ascii", errors="ignore") if self._authority != _Pem() else None
-        )
         try:
             context = client_context(
-                authority,
+                self._authority.data if self._authority != _Pem() else None,
                 server_name=cluster.tls_server_name,
                 verify=not cluster.insecure_skip_tls_verify,
             )

@@ -111,14 +111,12 @@ class OidcTokens:
         except UNREADABLE as error:
             raise _no_token(f"the answer of {where} cannot be read: {error}") from error
 
-    def _authority(self) -> str | None:
+    def _authority(self) -> bytes | None:
         path, data = self._config.idp_certificate_authority, self._config.idp_certificate_authority_data
         try:
-            pem = data or (Path(path).read_bytes() if path else None)
+            return data or (Path(path).read_bytes() if path else None)
         except OSError as error:
             raise _no_token(f"the CA file {path} cannot be read: {error.strerror}") from error
-        # Only the certificates need be ASCII, not the comments between them.
-        return None if pem is None else pem.decode("ascii", errors="ignore")
 
 
 def _expiry(id_token: str) -> float:

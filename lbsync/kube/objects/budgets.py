@@ -4,8 +4,8 @@ from collections import defaultdict
 from collections.abc import Iterable
 
 from lbsync.kube.client import Kube
-from lbsync.kube.listing import ObjectName, list_as
 from lbsync.kube.objects.pods import Pod
+from lbsync.kube.objects.records import ObjectName
 from lbsync.kube.objects.selectors import LabelSelector
 from lbsync.kube.resources import DISRUPTION_BUDGETS
 from lbsync.util.decoding import Shape
@@ -77,4 +77,4 @@ class Budgets:
 
 
 async def list_budgets(kube: Kube) -> Budgets:
-    return Budgets(await list_as(kube, DISRUPTION_BUDGETS, DisruptionBudget))
+    return Budgets(await kube.list(DISRUPTION_BUDGETS, shape=DisruptionBudget))

@@ -3,11 +3,11 @@
 import math
 
 from lbsync.kube.client import Json, Kube
-from lbsync.kube.listing import ObjectName, list_as
-from lbsync.kube.objects.lease import timestamp
 from lbsync.kube.objects.pods import Pod
+from lbsync.kube.objects.records import ObjectName
 from lbsync.kube.resources import DEPLOYMENTS
 from lbsync.util.decoding import Shape
+from lbsync.util.times import format_time
 
 SURGED_FOR = "lbsync.io/surged-for"
 """On a Deployment: the UID of the Pod that a drain has restarted it to move."""
@@ -72,7 +72,7 @@ class Deployment(Shape, frozen=True):
                 "resourceVersion": self.metadata.resource_version,
                 "annotations": {SURGED_FOR: pod.uid},
             },
-            "spec": {"template": {"metadata": {"annotations": {_RESTARTED_AT: timestamp(now)}}}},
+            "spec": {"template": {"metadata": {"annotations": {_RESTARTED_AT: format_time(now)}}}},
         }
 
 
@@ -82,4 +82,4 @@ def _scaled(amount: int | str, replicas: int) -> float:
 
 async def list_deployments(kube: Kube, namespace: str) -> dict[str, Deployment]:
     """By name."""
-    return {each.metadata.name: each for each in await list_as(kube, DEPLOYMENTS, Deployment, namespace)}
+    return {each.metadata.name: each for each in await kube.list(DEPLOYMENTS, namespace, shape=Deployment)}

@@ -11,9 +11,9 @@ import structlog
 from lbsync.core.model import Node, Service
 from lbsync.kube import errors
 from lbsync.kube.client import Json, Kube
-from lbsync.kube.objects.lease import timestamp
 from lbsync.kube.resources import EVENTS
 from lbsync.util import clock, tasks
+from lbsync.util.times import format_time
 from lbsync.util.wording import clip
 
 log = structlog.get_logger()
@@ -121,7 +121,7 @@ class EventRecorder:
         # A Node has no namespace, and its Events go where the kubelet puts its own.
         namespace = subject.namespace if isinstance(subject, Service) else "default"
         message = clip(series.latest.message, _MAX_BYTES).encode()[:_MAX_BYTES].decode(errors="ignore")
-        news = {"message": message, "count": series.count, "lastTimestamp": timestamp(series.last_seen)}
+        news = {"message": message, "count": series.count, "lastTimestamp": format_time(series.last_seen)}
         if series.name:
             try:
                 await self._kube.patch(EVENTS, series.name, news, namespace)
@@ -144,7 +144,7 @@ class EventRecorder:
             "involvedObject": {"apiVersion": "v1", **kind, "name": subject.name, "uid": subject.uid},
             "type": "Warning" if occurrence.warning else "Normal",
             "reason": occurrence.reason,
-            "firstTimestamp": timestamp(series.first_seen),
+            "firstTimestamp": format_time(series.first_seen),
             "source": {"component": "lbsync"},
             "reportingComponent": "lbsync",
             "reportingInstance": self._instance[:128],

@@ -1,6 +1,5 @@
 """Leases: the daemon's, which says who leads and whether it is paused, and the kubelets' heartbeats."""
 
-import contextlib
 from collections.abc import Collection
 from dataclasses import dataclass
 from datetime import UTC, datetime
@@ -9,6 +8,7 @@ from lbsync.core.problem import Problem
 from lbsync.kube import errors
 from lbsync.kube.client import Json, Kube
 from lbsync.kube.resources import LEASES
+from lbsync.util.times import format_time, parse_time
 from lbsync.util.wording import summarize_names
 
 _NODE_LEASES = "kube-node-lease"
@@ -52,17 +52,6 @@ def micro_time(when: float) -> str:
     return datetime.fromtimestamp(when, UTC).strftime("%Y-%m-%dT%H:%M:%S.%fZ")
 
 
-def timestamp(when: float) -> str:
-    return datetime.fromtimestamp(when, UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
-
-
-def _unix(text: str | None) -> float | None:
-    with contextlib.suppress(ValueError, OverflowError):
-        when = datetime.fromisoformat(text or "")
-        return when.timestamp() if when.tzinfo else None
-    return None
-
-
 def pause_mark(lease: Json) -> str | None:
     mark: str | None = (lease["metadata"].get("annotations") or {}).get(PAUSE_MARK)
     return None if mark is None or mark.strip().lower() == "false" else mark
@@ -74,10 +63,10 @@ def state_of(lease: Json) -> LeaseState:
     return LeaseState(
         namespace=lease["metadata"]["namespace"],
         holder=spec.get("holderIdentity") or None,
-        renewed=_unix(spec.get("renewTime")),
+        renewed=parse_time(spec.get("renewTime")),
         duration=float(spec.get("leaseDurationSeconds") or 0),
         paused=mark is not None,
-        paused_since=_unix(mark),
+        paused_since=parse_time(mark),
         features=frozenset(features if author == spec.get("holderIdentity") else ()),
     )
 
@@ -96,10 +85,7 @@ async def find_leases(kube: Kube, namespace: str | None) -> list[LeaseState]:
     if namespace is None:
         found = await kube.list(LEASES, params={"fieldSelector": f"metadata.name={NAME}"})
     else:
-        try:
-            found = [await kube.get(LEASES, NAME, namespace)]
-        except errors.KubeNotFound:
-            found = []
+        found = [lease] if (lease := await kube.find(LEASES, NAME, namespace)) else []
     return sorted(map(state_of, found), key=lambda lease: lease.namespace)
 
 
@@ -126,7 +112,7 @@ async def find_lease(kube: Kube, namespace: str | None) -> LeaseState:
 
 async def set_paused(kube: Kube, namespace: str, since: float | None) -> LeaseState:
     """None lifts the mark. A patch, since an update would bring a deleted Lease back."""
-    patch = {"metadata": {"annotations": {PAUSE_MARK: None if since is None else timestamp(since)}}}
+    patch = {"metadata": {"annotations": {PAUSE_MARK: None if since is None else format_time(since)}}}
     try:
         return state_of(await kube.patch(LEASES, NAME, patch, namespace))
     except errors.KubeNotFound as error:

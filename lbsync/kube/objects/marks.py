@@ -1,17 +1,15 @@
 """lbsync's marks on Nodes: all that a drain or a fence remembers. Another's label or cordon is left alone."""
 
-import contextlib
 import enum
 import math
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import replace
-from datetime import datetime
 from typing import NamedTuple
 
 from lbsync.core.model import EXCLUDE_LABEL, Node, Taint
 from lbsync.kube.client import Json, Kube
-from lbsync.kube.objects.lease import timestamp
 from lbsync.kube.objects.node_patches import Edit, edit_nodes, taints_after, with_taints
+from lbsync.util.times import format_time, parse_time
 
 OUR_VALUE = "lbsync"
 """Of the exclude label."""
@@ -63,7 +61,7 @@ class Origin(NamedTuple):
 
 def origin(node: Node) -> Origin | None:
     """None where the marks do not say, as for a drain that the daemon has yet to take up."""
-    since = _time(node, DRAIN_SINCE)
+    since = parse_time(node.marks.get(DRAIN_SINCE))
     return None if since is None else Origin(node.marks.get(DRAIN_BY, ""), since)
 
 
@@ -75,12 +73,12 @@ def rank(node: Node) -> tuple[float, str]:
 def last_active(node: Node) -> float | None:
     """When a drain was last known to be at work on it. None once it has finished, or if it left no times."""
     times = () if node.marks.get(DRAIN_ACTIVE) == _FINISHED else (DRAIN_SINCE, DRAIN_ACTIVE)
-    return max(filter(None, (_time(node, name) for name in times)), default=None)
+    return max(filter(None, (parse_time(node.marks.get(name)) for name in times)), default=None)
 
 
 def left_at(node: Node) -> float | None:
     """When a drain saw that it had left the instance groups."""
-    return _time(node, DRAIN_LEFT)
+    return parse_time(node.marks.get(DRAIN_LEFT))
 
 
 def reasons(node: Node) -> frozenset[str]:
@@ -135,7 +133,7 @@ def cordon(
     """
     annotations: dict[str, str | None] = {DRAIN: node.marks.get(DRAIN, driver.value)}
     if begun and not (origin(node) or excluded_by_drain(node) or CORDONED in node.marks):
-        annotations |= {DRAIN_BY: begun.by, DRAIN_SINCE: timestamp(begun.since)}
+        annotations |= {DRAIN_BY: begun.by, DRAIN_SINCE: format_time(begun.since)}
     if services and not excluded_by_drain(node):
         annotations[SERVED] = _bounded({*services, *served(node)})
     if workloads:
@@ -146,11 +144,11 @@ def cordon(
 
 
 def still_active(node: Node, now: float) -> Json | None:
-    return _patch(node, {DRAIN_ACTIVE: timestamp(now)}) if draining(node) else None
+    return _patch(node, {DRAIN_ACTIVE: format_time(now)}) if draining(node) else None
 
 
 def has_left(node: Node, when: float) -> Json | None:
-    return _patch(node, {DRAIN_LEFT: timestamp(when)}) if draining(node) else None
+    return _patch(node, {DRAIN_LEFT: format_time(when)}) if draining(node) else None
 
 
 def finish(node: Node) -> Json | None:
@@ -265,12 +263,6 @@ def _patch(
 
 def _words(node: Node, annotation: str) -> frozenset[str]:
     return frozenset(filter(None, (word.strip() for word in node.marks.get(annotation, "").split(","))))
-
-
-def _time(node: Node, annotation: str) -> float | None:
-    with contextlib.suppress(ValueError, OverflowError):
-        return datetime.fromisoformat(node.marks.get(annotation, "")).timestamp()
-    return None
 
 
 def _bounded(words: Collection[str]) -> str:

@@ -1,13 +1,12 @@
 """Changing Nodes. Every patch is worked out from the Node as it is now, and fails if that has changed."""
 
-import asyncio
 from collections.abc import Callable, Iterable, Mapping
 
 import msgspec
 
 from lbsync.core.model import Node, Taint
 from lbsync.kube import errors
-from lbsync.kube.client import Json, Kube
+from lbsync.kube.client import Json, Kube, retry
 from lbsync.kube.objects import records
 from lbsync.kube.resources import NODES
 from lbsync.util import tasks
@@ -70,17 +69,14 @@ async def edit_nodes(
 
 
 async def _edit(kube: Kube, name: str, edit: Edit, may_write: MayWrite) -> None:
-    for attempt in range(1, _ATTEMPTS + 1):
+    async def read_and_patch() -> None:
+        found = msgspec.json.encode(await kube.get(NODES, name))
         try:
-            found = msgspec.json.encode(await kube.get(NODES, name))
             patch = edit(records.node(found, name))
-            if patch is not None and may_write():
-                version = {"resourceVersion": records.identify(found).resource_version}
-                await kube.patch(NODES, name, patch | {"metadata": patch.get("metadata", {}) | version})
-            return
         except UNREADABLE as error:
             raise errors.unreadable(f"get {NODES}", error) from error
-        except (errors.Conflict, errors.KubeUnavailable, errors.KubeThrottled) as error:
-            if attempt == _ATTEMPTS:
-                raise
-            await asyncio.sleep(error.retry_after + _RETRY.delay(attempt))
+        if patch is not None and may_write():
+            version = {"resourceVersion": records.identify(found).resource_version}
+            await kube.patch(NODES, name, patch | {"metadata": patch.get("metadata", {}) | version})
+
+    await retry(read_and_patch, on=errors.TRANSIENT, attempts=_ATTEMPTS, backoff=_RETRY)

@@ -7,8 +7,8 @@ import msgspec
 
 from lbsync.core.model import AUTOSCALER_TAINT, Taint
 from lbsync.kube.client import Kube
-from lbsync.kube.listing import ObjectName, list_as
 from lbsync.kube.objects.marks import FLIP_TAINT
+from lbsync.kube.objects.records import ObjectName
 from lbsync.kube.objects.selectors import LabelSelector, NodeSelectorTerms
 from lbsync.kube.resources import NODES
 from lbsync.util.decoding import Shape
@@ -158,5 +158,5 @@ class _LabelledNode(Shape, frozen=True):
 async def node_labels(kube: Kube) -> dict[str, Mapping[str, str]]:
     """By Node name. The cache keeps no labels, since only a drain needs them."""
     return {
-        node.metadata.name: node.metadata.labels or {} for node in await list_as(kube, NODES, _LabelledNode)
+        node.metadata.name: node.metadata.labels or {} for node in await kube.list(NODES, shape=_LabelledNode)
     }

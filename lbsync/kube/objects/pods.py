@@ -9,9 +9,9 @@ import msgspec
 
 from lbsync.core.model import HEALTH_DELAY
 from lbsync.kube.client import Kube
-from lbsync.kube.listing import ObjectName, list_as
 from lbsync.kube.objects.marks import DRAIN_TAINT
 from lbsync.kube.objects.placement import CORDON, Placement, PlacementJson
+from lbsync.kube.objects.records import ObjectName
 from lbsync.kube.objects.shutdown import PRE_STOP_SECONDS, Container, Shutdown, shutdown_of
 from lbsync.kube.resources import PODS
 from lbsync.util.decoding import Shape
@@ -202,7 +202,9 @@ class _PodJson(Shape, frozen=True):
 
 
 async def list_pods(kube: Kube, namespace: str | None, selector: str = "") -> list[Pod]:
-    found = await list_as(kube, PODS, _PodJson, namespace, {"labelSelector": selector} if selector else None)
+    found = await kube.list(
+        PODS, namespace, {"labelSelector": selector} if selector else None, shape=_PodJson
+    )
     return [_record(pod) for pod in found if pod.status.phase not in ("Succeeded", "Failed")]
 
 

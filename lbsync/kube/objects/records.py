@@ -35,6 +35,17 @@ class Identity(Shape, frozen=True):
         return f"{self.namespace}/{self.name}" if self.namespace and self.name else self.name
 
 
+class ObjectName(Shape, frozen=True):
+    """The `metadata` of an object that is known by its name."""
+
+    name: str
+    namespace: str = ""
+
+    @property
+    def key(self) -> str:
+        return f"{self.namespace}/{self.name}"
+
+
 class _Identified(Shape, frozen=True):
     """Any object, of which only the identity is read."""
 

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from lbsync.kube.client import Kube
-from lbsync.kube.listing import ObjectName, list_as
+from lbsync.kube.objects.records import ObjectName
 from lbsync.kube.objects.selectors import NodeSelectorTerms
 from lbsync.kube.resources import VOLUME_CLAIMS, VOLUMES
 from lbsync.util.decoding import Shape
@@ -54,9 +54,9 @@ class _VolumeJson(Shape, frozen=True):
 
 async def list_claims(kube: Kube) -> dict[str, VolumeClaim]:
     """By `namespace/name`."""
-    claims = await list_as(kube, VOLUME_CLAIMS, _ClaimJson)
+    claims = await kube.list(VOLUME_CLAIMS, shape=_ClaimJson)
     nodes = {
-        it.metadata.name: it.spec.node_affinity.required for it in await list_as(kube, VOLUMES, _VolumeJson)
+        it.metadata.name: it.spec.node_affinity.required for it in await kube.list(VOLUMES, shape=_VolumeJson)
     }
     return {
         claim.metadata.key: VolumeClaim(

@@ -4,7 +4,6 @@ No replica leads. Every write is a compare-and-swap, and whoever loses one reads
 """
 
 import base64
-import contextlib
 from dataclasses import dataclass, replace
 from typing import NoReturn
 from urllib.parse import urlsplit
@@ -13,7 +12,7 @@ import structlog
 
 from lbsync.core.problem import Problem
 from lbsync.kube import errors
-from lbsync.kube.client import Json
+from lbsync.kube.client import Json, retry
 from lbsync.kube.resources import SECRETS, WEBHOOK_CONFIGURATIONS
 from lbsync.state.clients import Clients
 from lbsync.util import clock
@@ -49,12 +48,12 @@ class OwnCertificate:
         """What `caBundle` was last seen to match, and since when."""
 
     async def refresh(self) -> None:
-        for _ in range(_RACES):
-            with contextlib.suppress(errors.Conflict):
-                return await self._step()
-        raise errors.Conflict(
-            "The webhook's Secret or configuration keeps changing.", "Look for another writer."
-        )
+        try:
+            await retry(self._step, on=errors.Conflict, attempts=_RACES)
+        except errors.Conflict as error:
+            raise errors.Conflict(
+                "The webhook's Secret or configuration keeps changing.", "Look for another writer."
+            ) from error
 
     async def follow(self) -> NoReturn:
         await poll(self.refresh, self._schedule.poll, on_failure="Cannot keep the certificate in step")
@@ -62,11 +61,8 @@ class OwnCertificate:
     async def _step(self) -> None:
         names, now = self._names, self._wall_time()
         # The configuration is read first, so that a bundle from an outdated Secret loses its swap.
-        configuration = secret = None
-        with contextlib.suppress(errors.KubeNotFound):
-            configuration = await self._kube.get(WEBHOOK_CONFIGURATIONS, names.configuration)
-        with contextlib.suppress(errors.KubeNotFound):
-            secret = await self._kube.get(SECRETS, names.secret, names.namespace)
+        configuration = await self._kube.find(WEBHOOK_CONFIGURATIONS, names.configuration)
+        secret = await self._kube.find(SECRETS, names.secret, names.namespace)
         clients = [webhook["clientConfig"] for webhook in (configuration or {}).get("webhooks") or ()]
         bundles = [_decode(client.get("caBundle")) for client in clients]
 
