@@ -40,7 +40,7 @@ def _open(name: str) -> BinaryIO:
 
 
 async def _read(descriptor: int) -> bytearray:
-    """Piece by piece, because one string of the whole plan could take four times its size."""
+    """Converts the plan to UTF-8 piece by piece. As one string it could take four times its size."""
     terraform.check_size(os.fstat(descriptor).st_size)
     plan, decoder = bytearray(), None
     async for piece in _pieces(descriptor):
@@ -51,7 +51,7 @@ async def _read(descriptor: int) -> bytearray:
 
 
 async def _pieces(descriptor: int) -> AsyncIterator[bytes]:
-    """All but the last are long enough to show their encoding."""
+    """The input as it arrives, in pieces of four bytes or more but for the last."""
     piece = b""
     while True:
         # The event loop cannot watch a regular file, so this waits in turns with it.

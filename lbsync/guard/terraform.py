@@ -84,7 +84,7 @@ class _Values(msgspec.Struct):
 
 
 def parse_plan(data: bytes | bytearray) -> list[PlannedRemoval]:
-    """Reads UTF-8. All that is not a whole plan raises a Problem: what is unread may hold a deletion."""
+    """The removals in a UTF-8 plan. Anything but a whole plan raises, since the rest may hold a deletion."""
     found: dict[tuple[str | None, ...], PlannedRemoval] = {}
     resources = _document(data).resource_changes or ()
     helpers = {(r.module_address, r.name): r.change for r in resources if r.type == "terraform_data"}
@@ -106,7 +106,7 @@ def parse_plan(data: bytes | bytearray) -> list[PlannedRemoval]:
 
 
 def _document(data: bytes | bytearray) -> _Document:
-    """The plan is neither copied nor decoded as a whole, so that memory stays near its size."""
+    """Parses and checks the plan's top level. Nothing is copied, so that memory stays near its size."""
     if data.startswith(b"PK\x03\x04"):
         raise Problem(
             "This is a saved plan in Terraform's binary form.",
@@ -167,11 +167,11 @@ def _removals(resource: _ResourceChange, helpers: _Helpers) -> Iterator[PlannedR
         return
     action = "replace" if "create" in change.actions else "delete"
     if resource.type == _CLUSTER:
-        for node_pool, how in _inline(before, after, unknown, action if deleted else None):
+        for node_pool, how in _inline_removals(before, after, unknown, action if deleted else None):
             yield PlannedRemoval(_target(node_pool, before, before.name), resource.address, how)
     elif deleted:
         target = _target(before, before, before.cluster)
-        gateable = change.actions == ["create", "delete"] and not _moves(target, after)
+        gateable = change.actions == ["create", "delete"] and not _changes_cluster(target, after)
         yield PlannedRemoval(
             target, resource.address, action, gateable and not _gate_misses(resource, helpers)
         )
@@ -179,10 +179,10 @@ def _removals(resource: _ResourceChange, helpers: _Helpers) -> Iterator[PlannedR
         yield PlannedRemoval(_target(before, before, before.cluster), resource.address, "shrink")
 
 
-def _inline(
+def _inline_removals(
     before: _Values, after: _Values, unknown: Any, action: str | None
 ) -> Iterator[tuple[_Values, str]]:
-    """`action` is what takes the whole cluster away, if anything does."""
+    """The node pools removed within a cluster's entry. `action` is set if the cluster itself goes."""
     staying = {node_pool.name: place for place, node_pool in enumerate(after.node_pool or ())}
     drops_default = after.remove_default_node_pool and not before.remove_default_node_pool
     for node_pool in before.node_pool or ():
@@ -199,7 +199,7 @@ def _inline(
 
 
 def _shrinks(before: _Values, after: _Values, unknown: Any) -> bool:
-    """A size that is known only after the apply may be zero."""
+    """Whether the node pool is scaled to zero, or to a size that is known only after the apply."""
     return before.node_count != 0 and (after.node_count == 0 or _dig(unknown, "node_count") is True)
 
 
@@ -212,13 +212,16 @@ def _dig(value: Any, *path: str | int) -> Any:
     return value
 
 
-def _moves(old: Target, after: _Values) -> bool:
+def _changes_cluster(old: Target, after: _Values) -> bool:
     new = replace(old, project=after.project or old.project, location=after.location or old.location)
     return new.in_cluster(after.cluster or "") != old
 
 
 def _gate_misses(resource: _ResourceChange, helpers: _Helpers) -> bool:
-    """Our module's gate drains only when it is created, and only Nodes labelled with its lineage's ID."""
+    """Whether our module's gate would not drain this node pool.
+
+    It drains only when it is created, and only Nodes labelled with its lineage's ID.
+    """
     lineage, gate = (helpers.get((resource.module_address, name)) for name in ("lineage", "gate"))
     if lineage is None:
         return False  # Not our module, so the plan cannot show what its gate does.

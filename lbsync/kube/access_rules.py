@@ -13,7 +13,7 @@ class Feature(enum.StrEnum):
     """A part of lbsync that needs rules of its own."""
 
     READ = "read"
-    """Every command that looks at the cluster. The others come on top of it, save the next two."""
+    """For every command that reads the cluster. All features need it but PAUSE and CERTIFICATES."""
     PAUSE = "pause"
     CERTIFICATES = "own-certificates"
     STATUS = "status"
@@ -24,7 +24,7 @@ class Feature(enum.StrEnum):
     DRAIN = "drain"
     SURGE = "surge"
     WEBHOOK = "webhook"
-    """With `--remote` it is enough alone."""
+    """With `--remote`, the webhook needs no other feature."""
     LOCAL_WEBHOOK = "local-webhook"
     DRAIN_ON_DELETE = "drain-on-delete"
     """The webhook's half. The daemon, which then drains, needs DRAIN."""

@@ -34,11 +34,11 @@ WATCH_SECONDS, SILENCE = 30, 40.0
 
 
 class KubeTransport(Protocol):
-    """One attempt a call. Both raise ConnectionError when no answer came; neither has a deadline."""
+    """A connection to the API server, without retries or deadlines. No answer raises ConnectionError."""
 
     @property
     def server(self) -> str:
-        """For messages."""
+        """The server's address, as shown in messages."""
 
     async def request(self, method: str, path: str, params: Params, body: object = None) -> Reply:
         """`path` is percent-encoded. `body` goes as JSON; a PATCH is a merge patch."""
@@ -136,7 +136,7 @@ class Kube:
         return Version(int(match[1]), int(match[2]))
 
     async def time(self) -> float | None:
-        """Unix time by the API server's clock, if it says."""
+        """Unix time by the API server's clock. None if its answer has no Date header."""
         return (await self._request("get /version", "GET", "/version", {}, None)).date
 
     async def get(self, resource: Resource, name: str, namespace: str | None = None) -> Json:
@@ -171,7 +171,7 @@ class Kube:
     async def pages(
         self, resource: Resource, namespace: str | None = None, params: Params | None = None
     ) -> AsyncIterator[Page]:
-        """A consistent read of the present: no resourceVersion is given, so no lagging cache may answer."""
+        """Lists page by page. No resourceVersion is sent, so that no lagging cache may answer."""
         path, query = resource.path(None, namespace), {"limit": str(PAGE_SIZE), **(params or {})}
         while True:
             page = await self._call(f"list {resource}", "GET", path, Page, params=query)

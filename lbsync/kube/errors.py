@@ -27,7 +27,7 @@ class KubeThrottled(KubeError):
 
 
 class KubeDenied(KubeError):
-    """Credentials or RBAC: only a person can cure it."""
+    """The credentials or the RBAC rules are wrong, so retrying does not help."""
 
 
 class Unauthorized(KubeDenied):
@@ -103,7 +103,7 @@ def from_status(status: ApiStatus, action: str) -> KubeError:
         )
     elif status.code == 403 and details.kind in _IMPERSONATED:
         error = Forbidden(said, 'Grant the RBAC verb "impersonate", or use a context without "as".')
-    elif status.code == 403 and _is_authorizers(status, action):
+    elif status.code == 403 and _is_rbac_denial(status, action):
         error = not_granted(action)
     elif status.code >= 500:
         error = KubeUnavailable(said, "Try again.")
@@ -115,7 +115,7 @@ def from_status(status: ApiStatus, action: str) -> KubeError:
     return error
 
 
-def _is_authorizers(status: ApiStatus, action: str) -> bool:
+def _is_rbac_denial(status: ApiStatus, action: str) -> bool:
     """Whether a 403 comes from RBAC, and not from an admission policy or a proxy.
 
     Admission never sees a read. Of a write, RBAC names the resource and lists no cause, while a webhook names

@@ -1,4 +1,4 @@
-"""A watch's bytes as events."""
+"""Splitting the byte stream of a watch into events."""
 
 from collections.abc import Iterator
 
@@ -11,7 +11,7 @@ MAX_LINE = 32 * 2**20
 
 
 class BrokenStream(ValueError):
-    """What follows cannot be trusted."""
+    """The stream holds something that is not an event, so the rest of it cannot be trusted."""
 
 
 class WatchEvent(msgspec.Struct):
@@ -25,7 +25,7 @@ _decode = msgspec.json.Decoder(WatchEvent).decode
 
 
 class Framer:
-    """Chunks in, events out. A last line without its newline is never an event: the stream was cut."""
+    """Turns chunks into events. A last line without its newline was cut off, and is not an event."""
 
     def __init__(self) -> None:
         self._partial = bytearray()

@@ -61,7 +61,7 @@ class _KubeHttp:
             yield response.content.iter_any() if response.status == 200 else await _whole(response)
 
     async def prepare(self) -> None:
-        """Does the slow work, which must not come out of the first call's deadline."""
+        """Signs in and imports the client now, so that neither uses up the first call's deadline."""
         await self._sign_in()
         async with self._clients.use():
             pass

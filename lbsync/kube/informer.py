@@ -44,7 +44,7 @@ class Informer(Generic[T]):
         on_change: Callable[[T | None, T | None], None],
         on_trust: Callable[[], None],
     ) -> None:
-        """`on_change` gets the old record and the new; `on_trust` says that `current` or `listed` moved."""
+        """`on_change` gets the old and new record. `on_trust` runs when `current` or `listed` changes."""
         self.resource = kind.resource
         self.items: dict[str, T] = {}
         self.listed = 0
@@ -80,13 +80,13 @@ class Informer(Generic[T]):
         return not self.stale and not self.malformed
 
     def request_list(self, *, after: int) -> None:
-        """Has `follow` see to a list that begins after this tick."""
+        """Asks `follow` for a list that begins after this tick."""
         self._list_after = max(self._list_after, after)
         if self._list_after > self.listed:
             self._relist.set()
 
     def request_check(self, keys: Collection[str]) -> None:
-        """Has `follow` compare these with the server's. They stay in `unchecked` until the copy is right."""
+        """Asks `follow` to compare these with the server's. They stay in `unchecked` until they agree."""
         self.unchecked |= dict.fromkeys(keys, clock.tick())
         self._check_wanted.set()
 
@@ -140,7 +140,7 @@ class Informer(Generic[T]):
                 self._on_trust()
 
     async def _is_up_to_date(self, key: str) -> bool:
-        """Reads the one object. It does so by a list, which takes no permission beyond the informer's."""
+        """Whether the cached object equals the server's. It is read by a list, so `get` is not needed."""
         namespace, _, name = key.rpartition("/")
         pages = self._kube.once().pages(
             self.resource, namespace or None, {"fieldSelector": f"metadata.name={name}"}
@@ -225,7 +225,7 @@ class Informer(Generic[T]):
         self._on_change(old, new)
 
     def _record(self, raw: Raw, key: str, malformed: set[str]) -> T | None:
-        """None for an object that is not worth keeping, and for one whose key it adds to `malformed`."""
+        """Parses an object. None if it is not wanted, or is malformed: then its key joins `malformed`."""
         with contextlib.suppress(*UNREADABLE):
             if key:
                 return self._parse(raw, key)

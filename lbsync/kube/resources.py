@@ -24,7 +24,7 @@ class Resource:
 
 
 def _segment(part: str) -> str:
-    """A name stays one segment, whatever it holds."""
+    """Percent-encodes a name so that it is one path segment, whatever it holds."""
     if not part:
         raise ValueError("an empty name would address the whole collection")
     return part.replace(".", "%2E") if part in (".", "..") else quote(part, safe="")

@@ -39,4 +39,4 @@ class RoutedAdapter(requests.adapters.HTTPAdapter):
         return super().proxy_manager_for(proxy, **options)
 
     def cert_verify(self, *_args: Any, **_options: Any) -> None:
-        """The context verifies. The base class would load its own bundle into it, for each connection."""
+        """Does nothing. The base class would load its own CA bundle into our context for each connection."""

@@ -6,7 +6,7 @@ import aiohttp
 
 
 def explain(error: BaseException) -> str:
-    """The libraries wrap the cause several times over, and their outer messages quote a proxy's password."""
+    """Describes the innermost cause. The libraries' outer messages can quote a proxy's password."""
     chain = [error]
     while (inner := _inner(chain[-1])) and inner not in chain:
         chain.append(inner)

@@ -21,7 +21,7 @@ _SHORTEST = 1.0
 
 
 class Renewer(Generic[T]):
-    """Callers share one renewal, which outlives their deadlines: a slow one is never begun over and over."""
+    """Holds and renews a credential. Callers share one renewal, which goes on if they time out."""
 
     def __init__(
         self, source: str, fetch: Callable[[], Awaitable[tuple[T, float]]], *, every: float = math.inf
@@ -53,7 +53,7 @@ class Renewer(Generic[T]):
             raise
 
     def refused(self, credential: T) -> None:
-        """The server did not accept it, whatever its expiry says."""
+        """Marks the credential as expired, because the server did not accept it."""
         if credential is self._held:
             self._expires = 0.0
 

@@ -23,7 +23,7 @@ FAILURES = (
 def new_session(
     tls: ssl.SSLContext, proxy: Proxy | None, *, limit: int, **more: Any
 ) -> aiohttp.ClientSession:
-    """It reads no variable and no `.netrc`. `limit` bounds its connections; 0 does not."""
+    """A session that ignores the environment and `.netrc`. `limit` bounds its connections, unless 0."""
     if proxy and proxy.socks:
         url = proxy.url
         connector = aiohttp_socks.ProxyConnector(

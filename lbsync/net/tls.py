@@ -15,7 +15,7 @@ _BUNDLES = ("REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "CLOUDSDK_CORE_CUSTOM_CA_CER
 
 
 class _ClientContext(ssl.SSLContext):
-    """Can ask for another name than the URL's. The SOCKS connector drops aiohttp's own option for that."""
+    """A context that can override the server name. The SOCKS connector drops aiohttp's option for that."""
 
     server_name = ""
 

@@ -1,4 +1,4 @@
-"""The two notions of time inside the process. Both follow the event loop, so both run on virtual time."""
+"""The event loop's clock, and ticks that order events. Both work on virtual time."""
 
 import asyncio
 import itertools
@@ -12,5 +12,5 @@ def now() -> float:
 
 
 def tick() -> int:
-    """A number above all earlier ones. "This read began after that was seen" must never be a tie."""
+    """A number above all earlier ones. Unlike times, two ticks are never equal."""
     return next(_ticks)

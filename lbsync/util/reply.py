@@ -1,4 +1,4 @@
-"""An HTTP answer as a value: what both APIs' transports hand up."""
+"""An HTTP answer, as the Kubernetes and Compute transports return it."""
 
 import email.utils
 from collections.abc import Mapping

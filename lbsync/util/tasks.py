@@ -1,4 +1,4 @@
-"""Structured concurrency whose errors arrive as themselves, not in groups."""
+"""Task groups that raise the first error itself, and not an ExceptionGroup."""
 
 import asyncio
 import contextlib

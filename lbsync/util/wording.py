@@ -40,7 +40,7 @@ def summarize_names(names: Collection[str], limit: int = 2) -> str:
 
 
 def clip(text: str, limit: int = 300) -> str:
-    """Someone else's text as one bounded line that cannot steer a terminal."""
+    """Makes untrusted text one line of bounded length, without control characters."""
     line = printable(" ".join(text[: limit * 4].split()))
     return line if len(line) <= limit else line[: limit - 3] + "..."
 

@@ -96,6 +96,28 @@ async def test_a_pod_uses_its_service_account_and_rereads_a_token_that_is_refuse
         assert (await headers_sent(transport))["authorization"] == "Bearer new"
 
 
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
+async def test_token_and_certificate_files_saved_on_windows_read_like_clean_ones(tmp_path, encoding):
+    authority = Authority(tmp_path)
+    tls = authority.server_context("cluster")
+    tls.load_verify_locations(authority.file)
+    tls.verify_mode = ssl.CERT_REQUIRED
+
+    def saved(name, text):
+        (tmp_path / name).write_text(text, encoding=encoding, newline="\r\n")
+        return str(tmp_path / name)
+
+    ca, certificate, key = (
+        saved(f"saved-{number}", f"# Zoë's\n{Path(file).read_text()}")
+        for number, file in enumerate([authority.file, *authority.issue("user")])
+    )
+    user = {"tokenFile": saved("token", "secret\n"), "client-certificate": certificate, "client-key": key}
+    async with serve(Echo(), ssl=tls) as url:
+        source = edit(write_kubeconfig(tmp_path / "config", url), user, **{"certificate-authority": ca})
+        async with http.connect(source) as transport:
+            assert (await headers_sent(transport))["authorization"] == "Bearer secret"
+
+
 async def test_a_plugins_next_certificate_replaces_the_one_on_open_connections(tmp_path):
     authority, status = Authority(tmp_path), tmp_path / "status"
     tls = authority.server_context("cluster")

@@ -76,7 +76,7 @@ class _Pem:
 
 @dataclass(frozen=True, slots=True, repr=False)
 class KubeCredential:
-    """What proves who we are, for the time being: a header, a client certificate, both or neither."""
+    """The current credential: an Authorization header, a client certificate, both or neither."""
 
     authorization: str = ""
     certificate: _Pem = field(default_factory=_Pem)
@@ -176,7 +176,7 @@ def _bearer(token: str) -> str:
 
 
 def _token(user: UserEntry) -> str:
-    """The file's, for as long as it can be read."""
+    """The token in `tokenFile`, or the kubeconfig's `token` if that file cannot be read."""
     try:
         return decode_text(_read("token", user.token_file)) if user.token_file else user.token
     except UnicodeDecodeError as error:

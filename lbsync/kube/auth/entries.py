@@ -12,7 +12,7 @@ _EXEC_VERSIONS = ("client.authentication.k8s.io/v1", "client.authentication.k8s.
 _AUTH_PROVIDERS = ("oidc", "gcp")
 
 
-def _either(entry: msgspec.Struct, *pairs: tuple[str, str]) -> None:
+def _check_exclusive(entry: msgspec.Struct, *pairs: tuple[str, str]) -> None:
     given = {it.encode_name for it in msgspec.structs.fields(entry) if getattr(entry, it.name)}
     for one, other in pairs:
         if {one, other} <= given:
@@ -39,7 +39,7 @@ class ClusterEntry(msgspec.Struct, frozen=True, rename="kebab"):
     extensions: tuple[NamedExtension, ...] = ()
 
     def __post_init__(self) -> None:
-        _either(
+        _check_exclusive(
             self,
             ("certificate-authority", "certificate-authority-data"),
             ("certificate-authority", "insecure-skip-tls-verify"),
@@ -108,7 +108,7 @@ class UserEntry(msgspec.Struct, frozen=True, rename="kebab"):
     extensions: tuple[NamedExtension, ...] = ()
 
     def __post_init__(self) -> None:
-        _either(
+        _check_exclusive(
             self,
             ("client-certificate", "client-certificate-data"),
             ("client-key", "client-key-data"),

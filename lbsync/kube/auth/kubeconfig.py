@@ -81,14 +81,14 @@ def _typed(entry: Json, shape: type[Entry], name: str) -> Entry:
         raise Problem(
             f"The kubeconfig's {name} cannot be used: {why}.", f"Mend it, or run {GET_CREDENTIALS}."
         ) from error
-    if unknown := _unknown(entry, shape) | _unknown(
+    if unknown := _unknown_fields(entry, shape) | _unknown_fields(
         entry.get("exec", {}) if shape is UserEntry else {}, ExecEntry
     ):
         log.warning("Ignoring unknown kubeconfig fields", entry=name, fields=summarize_names(unknown, 5))
     return typed
 
 
-def _unknown(entry: Json, shape: type[msgspec.Struct]) -> set[str]:
+def _unknown_fields(entry: Json, shape: type[msgspec.Struct]) -> set[str]:
     return set(entry) - {field.encode_name for field in msgspec.structs.fields(shape)}
 
 
@@ -132,23 +132,26 @@ def _entries(document: Json, section: str, path: Path) -> list[tuple[str, Json]]
         for item in listed
     ):
         raise _broken(path, f'"{section}" is not a list of named entries')
-    return [(str(item["name"]), _anchored(item.get(field) or {}, path.absolute().parent)) for item in listed]
+    return [
+        (str(item["name"]), _with_absolute_paths(item.get(field) or {}, path.absolute().parent))
+        for item in listed
+    ]
 
 
-def _anchored(entry: Json, directory: Path) -> Json:
+def _with_absolute_paths(entry: Json, directory: Path) -> Json:
     """Relative paths start at the file that holds them. Fields left empty count as absent."""
-    entry = _filled(entry)
+    entry = _without_empty_fields(entry)
     for field in _PATH_FIELDS:
         if field in entry:
             entry[field] = str(directory / str(entry[field]))
     for field in ("exec", "auth-provider"):
         if isinstance(entry.get(field), dict):
-            entry[field] = _filled(entry[field])
+            entry[field] = _without_empty_fields(entry[field])
     plugin = entry.get("exec")
     if isinstance(plugin, dict) and "/" in str(plugin.get("command")):
         plugin["command"] = str(directory / str(plugin["command"]))
     return entry
 
 
-def _filled(entry: Json) -> Json:
+def _without_empty_fields(entry: Json) -> Json:
     return {key: value for key, value in entry.items() if value not in (None, "")}

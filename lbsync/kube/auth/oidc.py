@@ -120,7 +120,7 @@ class OidcTokens:
 
 
 def _expiry(id_token: str) -> float:
-    """The API server checks the signature."""
+    """The Unix time at which the token expires. Its signature is left for the API server to check."""
     try:
         _, claims, _ = id_token.split(".")
         return msgspec.json.decode(base64.urlsafe_b64decode(claims + "=="), type=_ClaimsJson).exp

@@ -87,8 +87,8 @@ def _cluster_info(cluster: ClusterEntry, authority: bytes) -> dict[str, object]:
 
 
 async def _output(plugin: ExecEntry, environment: dict[str, str], *, interactive: bool) -> bytes:
-    output, last_words = b"", bytearray()
-    with _shown(last_words) as stderr:
+    output, stderr_tail = b"", bytearray()
+    with _forwarded_stderr(stderr_tail) as stderr:
         process = await asyncio.create_subprocess_exec(
             plugin.command,
             *plugin.args,
@@ -113,12 +113,12 @@ async def _output(plugin: ExecEntry, environment: dict[str, str], *, interactive
                     async with asyncio.timeout(1):  # A child of its own may hold the pipe open.
                         await process.communicate()
     if code:
-        raise _PluginFailed(f"process returned {code}. {last_words.decode(errors='replace')}")
+        raise _PluginFailed(f"process returned {code}. {stderr_tail.decode(errors='replace')}")
     return output
 
 
 @contextlib.contextmanager
-def _shown(last_words: bytearray) -> Iterator[int | None]:
+def _forwarded_stderr(stderr_tail: bytearray) -> Iterator[int | None]:
     """The plugin's stderr, where it prompts: our terminal, or a pipe that we pass on and keep the end of."""
     if os.isatty(2):
         yield None
@@ -128,7 +128,7 @@ def _shown(last_words: bytearray) -> Iterator[int | None]:
     def pass_on() -> None:
         with contextlib.suppress(OSError, ValueError):
             chunk = os.read(reading, 2**16)
-            last_words[:] = (last_words + chunk)[-_QUOTED:]
+            stderr_tail[:] = (stderr_tail + chunk)[-_QUOTED:]
             print(chunk.decode(errors="replace"), end="", file=sys.stderr, flush=True)  # noqa: T201
 
     os.set_blocking(reading, False)

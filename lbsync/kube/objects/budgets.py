@@ -36,7 +36,7 @@ class DisruptionBudget(Shape, frozen=True):
 
     @property
     def never_allows(self) -> bool:
-        """It would refuse an eviction even if all its Pods were healthy."""
+        """Whether it would refuse an eviction even if all its Pods were healthy."""
         return 0 < self.status.expected_pods <= self.status.desired_healthy
 
     @property
@@ -52,7 +52,7 @@ class DisruptionBudget(Shape, frozen=True):
 
     @property
     def keeps_one(self) -> bool:
-        """It does not let all its Pods go at once. One that counts no Pod yet is taken on trust."""
+        """Whether it keeps at least one Pod running. Assumed of a budget that has counted no Pod yet."""
         return self.status.desired_healthy > 0 or not self.status.expected_pods
 
 
@@ -67,7 +67,7 @@ class Budgets:
                 self._by_label[budget.metadata.namespace, label].append(budget)
 
     def of(self, pod: Pod) -> list[DisruptionBudget]:
-        """Those that select it. The API server never evicts a Pod that has more than one."""
+        """The budgets that select the Pod. The API server never evicts a Pod that has more than one."""
         return [
             budget
             for label in (None, *pod.labels.items())

@@ -15,8 +15,6 @@ _RESTARTED_AT = "kubectl.kubernetes.io/restartedAt"
 
 
 class _DeploymentMeta(ObjectName, frozen=True):
-    """A Deployment's `metadata`."""
-
     resource_version: str = ""
     annotations: dict[str, str] | None = None
 
@@ -36,21 +34,17 @@ class _Strategy(Shape, frozen=True):
 
 
 class _DeploymentSpec(Shape, frozen=True):
-    """A Deployment's `spec`."""
-
     replicas: int = 1
     paused: bool = False
     strategy: _Strategy = _Strategy()
 
 
 class Deployment(Shape, frozen=True):
-    """A Deployment."""
-
     metadata: _DeploymentMeta
     spec: _DeploymentSpec = _DeploymentSpec()
 
     def why_no_surge(self) -> str | None:
-        """None when a rollout would keep its only ready Pod until a new one is ready."""
+        """Why a rollout would not keep the only ready Pod until a new one is ready. None if it would."""
         spec, rolling = self.spec, self.spec.strategy.rolling_update
         if spec.paused:
             return "its rollout is paused"
@@ -81,5 +75,5 @@ def _scaled(amount: int | str, replicas: int) -> float:
 
 
 async def list_deployments(kube: Kube, namespace: str) -> dict[str, Deployment]:
-    """By name."""
+    """The namespace's Deployments, by name."""
     return {each.metadata.name: each for each in await kube.list(DEPLOYMENTS, namespace, shape=Deployment)}

@@ -21,7 +21,7 @@ log = structlog.get_logger()
 # Five a second in all, as client-go allows a controller by default.
 _SPACING = 0.2
 # The least time between two posts of one reason on one Service. What comes between is merged.
-_WARNING_REST, _NORMAL_REST = 60.0, 300.0
+_WARNING_INTERVAL, _NORMAL_INTERVAL = 60.0, 300.0
 # The API server keeps an Event for an hour.
 _LIFETIME = 3600.0
 _MAX_SERIES = 5000
@@ -67,7 +67,7 @@ class EventRecorder:
         self._failing = False
 
     def note(self, occurrence: Occurrence) -> None:
-        """Returns at once. Events are a courtesy: when there are too many, the oldest are dropped."""
+        """Queues an Event and returns at once. When there are too many, the oldest are dropped."""
         key, now = (occurrence.subject.uid, occurrence.reason), self._wall_time()
         series = self._series.pop(key, None) or _Series(occurrence, now, now)
         series.latest, series.last_seen = occurrence, now
@@ -84,13 +84,13 @@ class EventRecorder:
     async def run(self) -> NoReturn:
         while True:
             now = clock.now()
-            ripe = [key for key, series in self._unposted.items() if series.due <= now]
-            if not ripe:
+            due = [key for key, series in self._unposted.items() if series.due <= now]
+            if not due:
                 await tasks.wait_event(
                     self._wake, min((s.due - now for s in self._unposted.values()), default=None)
                 )
                 continue
-            key = next((key for key in ripe if self._unposted[key].latest.warning), ripe[0])
+            key = next((key for key in due if self._unposted[key].latest.warning), due[0])
             await self._post(key, self._unposted.pop(key))
             await asyncio.sleep(_SPACING)
 
@@ -103,7 +103,7 @@ class EventRecorder:
                 return
 
     async def _post(self, key: _Key, series: _Series) -> None:
-        series.due = clock.now() + (_WARNING_REST if series.latest.warning else _NORMAL_REST)
+        series.due = clock.now() + (_WARNING_INTERVAL if series.latest.warning else _NORMAL_INTERVAL)
         try:
             await self._send(series)
         except errors.KubeError as error:

@@ -16,7 +16,7 @@ NAME = "lbsync"
 PAUSE_MARK = "lbsync.io/paused"
 """An annotation that holds the time of the pause. Any value but "false" pauses."""
 _FEATURES = "lbsync.io/features"
-"""An annotation with a leader's identity and then its features, as words. It holds for that leader only."""
+"""An annotation with a leader's identity and then its features. It is ignored under any other leader."""
 GATES, EVERY_POLICY = "gate-new-nodes", "traffic-policy-all"
 
 
@@ -43,12 +43,12 @@ class LeaseState:
         return EVERY_POLICY in self.features
 
     def held(self, now: float) -> bool:
-        """For people. Replicas never compare their clocks."""
+        """Whether the Lease has a holder and is unexpired at `now`. The election does not use this."""
         return bool(self.holder) and self.renewed is not None and now < self.renewed + self.duration
 
 
 def micro_time(when: float) -> str:
-    """The API server takes exactly six decimals."""
+    """Formats a Lease's time. The API server requires exactly six decimals."""
     return datetime.fromtimestamp(when, UTC).strftime("%Y-%m-%dT%H:%M:%S.%fZ")
 
 
@@ -81,7 +81,7 @@ def with_features(lease: Json, holder: str, features: Collection[str]) -> Json:
 
 
 async def find_leases(kube: Kube, namespace: str | None) -> list[LeaseState]:
-    """In all namespaces when none is given."""
+    """The daemon's Lease in this namespace, or in all namespaces when none is given."""
     if namespace is None:
         found = await kube.list(LEASES, params={"fieldSelector": f"metadata.name={NAME}"})
     else:
@@ -111,7 +111,7 @@ async def find_lease(kube: Kube, namespace: str | None) -> LeaseState:
 
 
 async def set_paused(kube: Kube, namespace: str, since: float | None) -> LeaseState:
-    """None lifts the mark. A patch, since an update would bring a deleted Lease back."""
+    """Pauses the daemon, or resumes it if `since` is None. An update would bring a deleted Lease back."""
     patch = {"metadata": {"annotations": {PAUSE_MARK: None if since is None else format_time(since)}}}
     try:
         return state_of(await kube.patch(LEASES, NAME, patch, namespace))

@@ -1,4 +1,4 @@
-"""lbsync's marks on Nodes: all that a drain or a fence remembers. Another's label or cordon is left alone."""
+"""The labels, annotations and taints in which a drain or a fence keeps its state. Others' are left alone."""
 
 import enum
 import math
@@ -12,7 +12,7 @@ from lbsync.kube.objects.node_patches import Edit, edit_nodes, taints_after, wit
 from lbsync.util.times import format_time, parse_time
 
 OUR_VALUE = "lbsync"
-"""Of the exclude label."""
+"""The value that lbsync gives the exclude label."""
 REASONS = "lbsync.io/excluded-for"
 DRAIN = "lbsync.io/drain"
 DRAIN_BY = "lbsync.io/drain-by"
@@ -60,13 +60,13 @@ class Origin(NamedTuple):
 
 
 def origin(node: Node) -> Origin | None:
-    """None where the marks do not say, as for a drain that the daemon has yet to take up."""
+    """Who began the Node's drain, and when. None if unrecorded, as before the daemon takes it up."""
     since = parse_time(node.marks.get(DRAIN_SINCE))
     return None if since is None else Origin(node.marks.get(DRAIN_BY, ""), since)
 
 
 def rank(node: Node) -> tuple[float, str]:
-    """Orders Nodes by when their drain began. Drains read it off the same marks, so they agree."""
+    """A sort key by when the Node's drain began. It comes from the marks, so all drains agree on it."""
     return begun.since if (begun := origin(node)) else math.inf, node.name
 
 
@@ -116,7 +116,7 @@ def replicated(node: Node) -> frozenset[str]:
 
 
 def request(node: Node) -> Json | None:
-    """A person's drain stays theirs: the daemon would not keep to its options."""
+    """Asks the daemon for a drain, unless one is under way: the daemon would ignore its options."""
     return None if draining(node) else _patch(node, {DRAIN: Driver.DAEMON.value})
 
 
@@ -140,7 +140,7 @@ def cordon(
         annotations[REPLICATED] = _bounded({*workloads, *replicated(node)})
     if not is_cordoned(node):
         annotations[CORDONED] = "true"
-    return _patch(node, annotations, cordoned=True, closed=True)
+    return _patch(node, annotations, cordoned=True, tainted=True)
 
 
 def still_active(node: Node, now: float) -> Json | None:
@@ -156,7 +156,7 @@ def finish(node: Node) -> Json | None:
 
 
 def exclude(node: Node) -> Json | None:
-    # An `undrain` that got there first has the last word.
+    # The Node may have been undrained since this was decided.
     if not draining(node):
         return None
     if labelled_by_another(node):
@@ -169,7 +169,7 @@ def undrain(node: Node) -> Json | None:
         (DRAIN, DRAIN_BY, DRAIN_SINCE, DRAIN_ACTIVE, DRAIN_LEFT, CORDONED, SERVED, REPLICATED)
     )
     cordoned = is_cordoned(node) and CORDONED not in node.marks
-    return _label(node, reasons(node) - {Reason.DRAIN}, lifted, cordoned=cordoned, closed=False)
+    return _label(node, reasons(node) - {Reason.DRAIN}, lifted, cordoned=cordoned, tainted=False)
 
 
 def fence(node: Node) -> Json | None:
@@ -181,7 +181,7 @@ def unfence(node: Node) -> Json | None:
 
 
 def is_cordoned(node: Node) -> bool:
-    """As it is when its cordon is not being flipped."""
+    """Whether the Node is cordoned. During a flip, this is the state that will be restored."""
     return next(
         (taint.value == "cordoned" for taint in node.taints if taint.key == FLIP_TAINT), node.cordoned
     )
@@ -231,7 +231,7 @@ async def request_drain(kube: Kube, node_names: Iterable[str]) -> None:
 def _label(
     node: Node, why: Collection[str], annotations: Mapping[str, str | None], **spec: bool
 ) -> Json | None:
-    """The label and its reasons change in one patch, so that neither is ever seen without the other."""
+    """One patch for the exclude label and its reasons, so that neither is seen without the other."""
     label = node.exclude_label if labelled_by_another(node) else OUR_VALUE if why else None
     patch = _patch(node, {**annotations, REASONS: _listed(why) or None}, **spec) or {}
     if label != node.exclude_label:
@@ -244,17 +244,17 @@ def _patch(
     annotations: Mapping[str, str | None],
     *,
     cordoned: bool | None = None,
-    closed: bool | None = None,
+    tainted: bool | None = None,
 ) -> Json | None:
-    """`closed` is whether it is to have DRAIN_TAINT. None leaves that, or the cordon, as it is."""
+    """A patch of only what differs. `tainted` is about DRAIN_TAINT. None leaves it, or the cordon, alone."""
     patch: Json = {}
     if changed := {name: value for name, value in annotations.items() if node.marks.get(name) != value}:
         patch["metadata"] = {"annotations": changed}
     if cordoned not in (None, node.cordoned):
         patch["spec"] = {"unschedulable": cordoned or None}
-    lifted = {FLIP_TAINT: cordoned is not None, DRAIN_TAINT.key: closed is False}
+    lifted = {FLIP_TAINT: cordoned is not None, DRAIN_TAINT.key: tainted is False}
     taints = [taint for taint in node.taints if not lifted.get(taint.key)]
-    if closed and all(taint.key != DRAIN_TAINT.key for taint in taints):
+    if tainted and all(taint.key != DRAIN_TAINT.key for taint in taints):
         taints.append(DRAIN_TAINT)
     if tuple(taints) != node.taints:
         patch["spec"] = patch.get("spec", {}) | with_taints(taints)["spec"]

@@ -29,12 +29,12 @@ def always() -> bool:
 
 
 def pinned(seen: Node, edit: Edit) -> Edit:
-    """What was decided for one Node does not hold for another that has since taken its name."""
+    """Limits the edit to the Node that was seen, so that a new Node of the same name is left alone."""
     return lambda node: edit(node) if node.uid == seen.uid else None
 
 
 def with_taints(taints: Iterable[Taint]) -> Json:
-    """The merge patch that replaces the whole list. Send it by `edit_nodes`, or others' can be lost."""
+    """The merge patch that replaces all taints. Send it by `edit_nodes`, or taints can be lost."""
     listed = [
         {name: value for name, value in zip(_TAINT_FIELDS, taint, strict=True) if value} for taint in taints
     ]
@@ -42,7 +42,7 @@ def with_taints(taints: Iterable[Taint]) -> Json:
 
 
 def taints_after(node: Node, patch: Json) -> tuple[Taint, ...]:
-    """Those that the Node has once this merge patch is made."""
+    """The taints that the Node has after this merge patch."""
     if "taints" not in (spec := patch.get("spec", {})):
         return node.taints
     return tuple(Taint(*(each.get(name, "") for name in _TAINT_FIELDS)) for each in spec["taints"] or ())
@@ -51,7 +51,7 @@ def taints_after(node: Node, patch: Json) -> tuple[Taint, ...]:
 async def edit_nodes(
     kube: Kube, edits: Mapping[str, Edit], may_write: MayWrite = always
 ) -> dict[str, errors.KubeError]:
-    """Makes the edits in parallel, and returns the failures by Node name. A Node that is gone is none."""
+    """Makes the edits in parallel, and returns the failures by Node name. A deleted Node is skipped."""
     failures: dict[str, errors.KubeError] = {}
     waiting = iter(edits.items())
 

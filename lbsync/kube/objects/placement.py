@@ -15,7 +15,7 @@ from lbsync.util.decoding import Shape
 
 CORDON = Taint("node.kubernetes.io/unschedulable", "NoSchedule")
 _REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
-# These say how a node is doing just now, and not whom it is for.
+# These taints report a node's passing state. They do not reserve it for certain Pods.
 _PASSING_TAINTS = (
     "node.kubernetes.io/",
     "node.cloudprovider.kubernetes.io/",
@@ -38,8 +38,6 @@ class Host:
 
 
 class _Toleration(Shape, frozen=True):
-    """One of a Pod's tolerations."""
-
     key: str = ""
     operator: str = ""
     value: str = ""
@@ -70,8 +68,6 @@ class _AntiAffinity(Shape, frozen=True):
 
 
 class _Affinity(Shape, frozen=True):
-    """A Pod's `affinity`."""
-
     node_affinity: _NodeAffinity = _NodeAffinity()
     pod_anti_affinity: _AntiAffinity = _AntiAffinity()
 
@@ -97,7 +93,7 @@ class Placement:
         return any(toleration.covers(taint) for toleration in self.tolerations)
 
     def why_nowhere(self, hosts: Collection[Host], volumes: Sequence[NodeSelectorTerms] = ()) -> str | None:
-        """None when one of the hosts would do. `volumes` say where each of its volumes can be attached."""
+        """The rule that excludes the last host, or None if one fits. `volumes` say where each can attach."""
         if self.names_node:
             return "its nodeName"
         for name, rule in self._rules(volumes):
@@ -124,7 +120,10 @@ class Placement:
                 "its volume's zone or node",
                 lambda host: all(v.selects(host.name, host.labels) for v in volumes),
             )
-        yield "the other nodes' taints", lambda host: all(map(self.tolerates, filter(_lasts, host.taints)))
+        yield (
+            "the other nodes' taints",
+            lambda host: all(map(self.tolerates, filter(_is_lasting, host.taints))),
+        )
         yield "a cordon or NotReady on every node that suits it", lambda host: host.schedulable
 
 
@@ -139,13 +138,11 @@ class PlacementJson(Shape, frozen=True):
         return Placement(self.node_selector or {}, self.affinity, self.tolerations or (), names_node)
 
 
-def _lasts(taint: Taint) -> bool:
+def _is_lasting(taint: Taint) -> bool:
     return taint.effect in ("NoSchedule", "NoExecute") and not taint.key.startswith(_PASSING_TAINTS)
 
 
 class _LabelledName(ObjectName, frozen=True):
-    """A Node's `metadata`."""
-
     labels: dict[str, str] | None = None
 
 
@@ -156,7 +153,7 @@ class _LabelledNode(Shape, frozen=True):
 
 
 async def node_labels(kube: Kube) -> dict[str, Mapping[str, str]]:
-    """By Node name. The cache keeps no labels, since only a drain needs them."""
+    """Each Node's labels, by its name. The cache keeps no labels, since only a drain needs them."""
     return {
         node.metadata.name: node.metadata.labels or {} for node in await kube.list(NODES, shape=_LabelledNode)
     }

@@ -97,7 +97,7 @@ class Pod:
 
     @property
     def tolerates_cordon(self) -> bool:
-        """A drained node would take it again, for all that node's cordon and taint."""
+        """Whether it could be scheduled to a drained node again, despite the cordon and the drain's taint."""
         return self.placement.tolerates(CORDON) and self.placement.tolerates(DRAIN_TAINT)
 
     @property
@@ -107,8 +107,6 @@ class Pod:
 
 
 class _OwnerJson(Shape, frozen=True):
-    """One of a Pod's owner references."""
-
     kind: str = ""
     name: str = ""
     controller: bool = False
@@ -142,8 +140,6 @@ class _PodAnnotations(Shape, frozen=True):
 
 
 class _PodMetaJson(ObjectName, frozen=True):
-    """A Pod's `metadata`."""
-
     uid: str = ""
     labels: dict[str, str] | None = None
     annotations: _PodAnnotations | None = None
@@ -160,8 +156,6 @@ class _ClaimRef(Shape, frozen=True):
 
 
 class _PodVolumeJson(Shape, frozen=True):
-    """One of a Pod's volumes."""
-
     name: str = ""
     empty_dir: dict[str, object] | None = None
     host_path: dict[str, object] | None = None
@@ -169,8 +163,6 @@ class _PodVolumeJson(Shape, frozen=True):
 
 
 class _PodSpecJson(PlacementJson, frozen=True):
-    """A Pod's `spec`."""
-
     node_name: str | None = None
     containers: list[Container] | None = None
     termination_grace_period_seconds: float = 30
@@ -178,8 +170,6 @@ class _PodSpecJson(PlacementJson, frozen=True):
 
 
 class _PodConditionJson(Shape, frozen=True):
-    """One of a Pod's conditions."""
-
     type: str
     status: str
     reason: str = ""
@@ -187,15 +177,11 @@ class _PodConditionJson(Shape, frozen=True):
 
 
 class _PodStatusJson(Shape, frozen=True):
-    """A Pod's `status`."""
-
     phase: str = ""
     conditions: list[_PodConditionJson] | None = None
 
 
 class _PodJson(Shape, frozen=True):
-    """A Pod as the API server sends it."""
-
     metadata: _PodMetaJson
     spec: _PodSpecJson = _PodSpecJson()
     status: _PodStatusJson = _PodStatusJson()
@@ -243,7 +229,7 @@ def _record(found: _PodJson) -> Pod:
 
 
 def _keeps_data(volumes: Iterable[_PodVolumeJson], annotations: _PodAnnotations) -> bool:
-    """It reads the autoscaler's annotations as the autoscaler does. A `medium` means memory."""
+    """Whether an `emptyDir` on disk lacks the autoscaler's safe-to-evict annotations."""
     on_disk = {it.name for it in volumes if it.empty_dir is not None and not it.empty_dir.get("medium")}
     return annotations.safe_to_evict != "true" and bool(
         on_disk.difference(annotations.safe_volumes.split(","))
@@ -251,7 +237,7 @@ def _keeps_data(volumes: Iterable[_PodVolumeJson], annotations: _PodAnnotations)
 
 
 def _workload(meta: _PodMetaJson) -> Workload:
-    """A Deployment is one workload, however many ReplicaSets it has."""
+    """The Pod's workload. All ReplicaSets of a Deployment count as one."""
     owner = next((owner for owner in meta.owner_references or () if owner.controller), None)
     if owner is None:
         return Workload("Pod", meta.namespace, meta.name)

@@ -53,8 +53,6 @@ class _Identified(Shape, frozen=True):
 
 
 class _MetaJson(Identity, frozen=True):
-    """The metadata of a Node or a Service."""
-
     uid: str = ""
     labels: dict[str, str] | None = None
     annotations: dict[str, str] | None = None
@@ -64,7 +62,7 @@ class _MetaJson(Identity, frozen=True):
 
 
 def identify(raw: Raw) -> Identity:
-    """Empty where it cannot be read."""
+    """The object's name, namespace and version. All are empty if it cannot be read."""
     try:
         return msgspec.json.decode(raw, type=_Identified).metadata
     except UNREADABLE:
@@ -72,8 +70,6 @@ def identify(raw: Raw) -> Identity:
 
 
 class _TaintJson(Shape, frozen=True):
-    """One of a Node's taints."""
-
     key: str
     effect: str = ""
     value: str = ""
@@ -81,30 +77,22 @@ class _TaintJson(Shape, frozen=True):
 
 
 class _NodeSpec(Shape, frozen=True):
-    """A Node's `spec`."""
-
     provider_id: str = msgspec.field(default="", name="providerID")
     unschedulable: bool = False
     taints: list[_TaintJson] | None = None
 
 
 class _NodeConditionJson(Shape, frozen=True):
-    """One of a Node's conditions."""
-
     type: str
     status: str
     last_transition_time: Annotated[datetime, msgspec.Meta(tz=True)] | None = None
 
 
 class _NodeStatus(Shape, frozen=True):
-    """A Node's `status`."""
-
     conditions: list[_NodeConditionJson] | None = None
 
 
 class _NodeJson(Shape, frozen=True):
-    """A Node, as the API server sends it."""
-
     metadata: _MetaJson
     spec: _NodeSpec = _NodeSpec()
     status: _NodeStatus = _NodeStatus()
@@ -141,8 +129,6 @@ def node(raw: Raw, key: str) -> Node:
 
 
 class _ServiceSpec(Shape, frozen=True):
-    """A Service's `spec`."""
-
     type: str = "ClusterIP"
     external_traffic_policy: str = ""
     health_check_node_port: int | None = None
@@ -158,20 +144,14 @@ class _Ingress(Shape, frozen=True):
 
 
 class _LoadBalancerStatusJson(Shape, frozen=True):
-    """A Service's `status.loadBalancer`."""
-
     ingress: list[_Ingress] | None = None
 
 
 class _ServiceStatus(Shape, frozen=True):
-    """A Service's `status`."""
-
     load_balancer: _LoadBalancerStatusJson = _LoadBalancerStatusJson()
 
 
 class _ServiceJson(Shape, frozen=True):
-    """A Service, as the API server sends it."""
-
     metadata: _MetaJson
     spec: _ServiceSpec
     status: _ServiceStatus = _ServiceStatus()
@@ -252,14 +232,10 @@ class _EndpointJson(Shape, frozen=True):
 
 
 class _SliceMeta(Identity, frozen=True):
-    """The metadata of an EndpointSlice."""
-
     labels: dict[str, str] | None = None
 
 
 class _SliceJson(Shape, frozen=True):
-    """An EndpointSlice, as the API server sends it."""
-
     metadata: _SliceMeta
     endpoints: msgspec.Raw = msgspec.Raw(b"null")
 
@@ -291,7 +267,7 @@ def _endpoint(found: _EndpointJson) -> Endpoint:
 
 @dataclass(frozen=True, slots=True)
 class Kind(Generic[T]):
-    """A resource, with how to read one of its objects. None means that it is not worth keeping."""
+    """A resource, with how to read one of its objects. `parse` gives None for an unwanted one."""
 
     resource: resources.Resource
     parse: Callable[[Raw, str], T | None]

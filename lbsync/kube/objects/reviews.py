@@ -25,7 +25,7 @@ async def may(
 
 
 async def user_name(kube: Kube) -> str | None:
-    """None before Kubernetes 1.28, which cannot say."""
+    """This account's user name. None if the API server does not say, as before Kubernetes 1.28."""
     review = {"apiVersion": "authentication.k8s.io/v1", "kind": "SelfSubjectReview"}
     try:
         answer = await kube.create(SELF_REVIEWS, review)

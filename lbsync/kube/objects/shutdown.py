@@ -32,7 +32,7 @@ class _LifecycleHook(Shape, frozen=True):
 
     @property
     def seconds(self) -> float | None:
-        """None for any hook but a plain sleep: it may wait, or stop the server at once."""
+        """How long the hook sleeps. None unless it is a plain sleep: another may stop the server at once."""
         if self.sleep:
             return self.sleep.seconds
         plain = _PLAIN_SLEEP.fullmatch(" ".join(self.exec.command or ()).strip())
@@ -40,14 +40,10 @@ class _LifecycleHook(Shape, frozen=True):
 
 
 class _Lifecycle(Shape, frozen=True):
-    """A container's `lifecycle`."""
-
     pre_stop: _LifecycleHook | None = None
 
 
 class Container(Shape, frozen=True):
-    """One of a Pod's containers."""
-
     lifecycle: _Lifecycle | None = None
 
 

@@ -20,15 +20,11 @@ class VolumeClaim:
 
 
 class _ClaimSpec(Shape, frozen=True):
-    """A claim's `spec`."""
-
     volume_name: str = ""
     access_modes: list[str] | None = None
 
 
 class _ClaimJson(Shape, frozen=True):
-    """A claim as the API server sends it."""
-
     metadata: ObjectName
     spec: _ClaimSpec = _ClaimSpec()
 
@@ -40,20 +36,16 @@ class _VolumeAffinity(Shape, frozen=True):
 
 
 class _VolumeSpec(Shape, frozen=True):
-    """A PersistentVolume's `spec`."""
-
     node_affinity: _VolumeAffinity = _VolumeAffinity()
 
 
 class _VolumeJson(Shape, frozen=True):
-    """A PersistentVolume as the API server sends it."""
-
     metadata: ObjectName
     spec: _VolumeSpec = _VolumeSpec()
 
 
 async def list_claims(kube: Kube) -> dict[str, VolumeClaim]:
-    """By `namespace/name`."""
+    """All claims, by `namespace/name`."""
     claims = await kube.list(VOLUME_CLAIMS, shape=_ClaimJson)
     nodes = {
         it.metadata.name: it.spec.node_affinity.required for it in await kube.list(VOLUMES, shape=_VolumeJson)
