@@ -21,7 +21,7 @@ from lbsync.kube.objects.pods import Pod
 from lbsync.kube.resources import DEPLOYMENTS, PODS
 from lbsync.state.cache import Cache
 from lbsync.util import clock, tasks
-from lbsync.util.shield import to_its_end
+from lbsync.util.tasks import uninterrupted
 from lbsync.util.wording import summarize_names
 
 log = structlog.get_logger()
@@ -58,7 +58,7 @@ class DrainExecutor:
             await self._exclude(state, decision.exclude)
         await self._cordon(state, decision.cordon)
         if decision.flip:
-            await to_its_end(self._flip(state, decision.flip))
+            await uninterrupted(self._flip(state, decision.flip))
         left = {name: partial(marks.has_left, when=when) for name, when in decision.left_groups.items()}
         await self._edit(state, left, "Nodes have left the instance groups")
         return self._failures
@@ -104,7 +104,7 @@ class DrainExecutor:
         pins = {name: pinned(state.leaving[name], edit) for name, edit in edits.items()}
         failures = await edit_nodes(self._cache.clients.kube, pins, self._may_write)
         for name, error in failures.items():
-            if not isinstance(error, errors.KubeUnavailable | errors.KubeThrottled | errors.Conflict):
+            if not isinstance(error, errors.TRANSIENT):
                 raise error
             self._failures.append(Wait(Cause.API_ERROR, name, error.cause))
         if done := [name for name in edits if name not in failures]:
@@ -164,7 +164,7 @@ class DrainExecutor:
             if not self._may_write():
                 return False
             try:
-                await to_its_end(send())  # An eviction that is cut off jams its budget for two minutes.
+                await uninterrupted(send())  # An eviction that is cut off jams its budget for two minutes.
             except errors.KubeError as error:
                 why = f"{error.detail.rstrip('.')}." if error.detail else error.cause
                 self._memory.note_refusal(pod, why, max(_RETRY, error.retry_after))

@@ -1,4 +1,4 @@
-"""Structured concurrency whose errors arrive as themselves, not in groups."""
+"""Task groups that raise the first error itself, and not an ExceptionGroup."""
 
 import asyncio
 import contextlib
@@ -103,3 +103,13 @@ async def wait_event(wake: asyncio.Event, seconds: float | None = None) -> None:
         async with asyncio.timeout(seconds):
             await wake.wait()
     wake.clear()
+
+
+async def uninterrupted(work: Coroutine[Any, Any, None]) -> None:
+    """Runs `work` to its end even if the caller is cancelled. A second cancellation does stop it."""
+    begun = asyncio.create_task(work)
+    try:
+        await asyncio.shield(begun)
+    except asyncio.CancelledError:
+        await asyncio.gather(begun, return_exceptions=True)
+        raise

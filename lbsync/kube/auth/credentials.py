@@ -64,18 +64,19 @@ class _Pem:
 
     @contextlib.contextmanager
     def as_file(self) -> Iterator[str]:
-        """Python loads a client certificate only from a file."""
-        if self.path:
+        """The path of a file that holds it in UTF-8. Python loads a client certificate in no other way."""
+        utf8 = decode_text(self.data, "replace").encode()
+        if self.path and utf8 == self.data:
             yield self.path
             return
         with tempfile.NamedTemporaryFile(buffering=0) as file:
-            file.write(self.data)
+            file.write(utf8)
             yield file.name
 
 
 @dataclass(frozen=True, slots=True, repr=False)
 class KubeCredential:
-    """What proves who we are, for the time being: a header, a client certificate, both or neither."""
+    """The current credential: an Authorization header, a client certificate, both or neither."""
 
     authorization: str = ""
     certificate: _Pem = field(default_factory=_Pem)
@@ -108,13 +109,9 @@ class KubeCredentials:
 
     def tls(self, credential: KubeCredential) -> ssl.SSLContext:
         cluster, what = self._cluster, "the cluster's CA"
-        # Only the certificates need be ASCII, not the comments between them.
-        authority = (
-            self._authority.data.decode("ascii", errors="ignore") if self._authority != _Pem() else None
-        )
         try:
             context = client_context(
-                authority,
+                self._authority.data if self._authority != _Pem() else None,
                 server_name=cluster.tls_server_name,
                 verify=not cluster.insecure_skip_tls_verify,
             )
@@ -179,7 +176,7 @@ def _bearer(token: str) -> str:
 
 
 def _token(user: UserEntry) -> str:
-    """The file's, for as long as it can be read."""
+    """The token in `tokenFile`, or the kubeconfig's `token` if that file cannot be read."""
     try:
         return decode_text(_read("token", user.token_file)) if user.token_file else user.token
     except UnicodeDecodeError as error:

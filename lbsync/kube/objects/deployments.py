@@ -3,11 +3,11 @@
 import math
 
 from lbsync.kube.client import Json, Kube
-from lbsync.kube.listing import ObjectName, list_as
-from lbsync.kube.objects.lease import timestamp
 from lbsync.kube.objects.pods import Pod
+from lbsync.kube.objects.records import ObjectName
 from lbsync.kube.resources import DEPLOYMENTS
 from lbsync.util.decoding import Shape
+from lbsync.util.times import format_time
 
 SURGED_FOR = "lbsync.io/surged-for"
 """On a Deployment: the UID of the Pod that a drain has restarted it to move."""
@@ -15,8 +15,6 @@ _RESTARTED_AT = "kubectl.kubernetes.io/restartedAt"
 
 
 class _DeploymentMeta(ObjectName, frozen=True):
-    """A Deployment's `metadata`."""
-
     resource_version: str = ""
     annotations: dict[str, str] | None = None
 
@@ -36,21 +34,17 @@ class _Strategy(Shape, frozen=True):
 
 
 class _DeploymentSpec(Shape, frozen=True):
-    """A Deployment's `spec`."""
-
     replicas: int = 1
     paused: bool = False
     strategy: _Strategy = _Strategy()
 
 
 class Deployment(Shape, frozen=True):
-    """A Deployment."""
-
     metadata: _DeploymentMeta
     spec: _DeploymentSpec = _DeploymentSpec()
 
     def why_no_surge(self) -> str | None:
-        """None when a rollout would keep its only ready Pod until a new one is ready."""
+        """Why a rollout would not keep the only ready Pod until a new one is ready. None if it would."""
         spec, rolling = self.spec, self.spec.strategy.rolling_update
         if spec.paused:
             return "its rollout is paused"
@@ -72,7 +66,7 @@ class Deployment(Shape, frozen=True):
                 "resourceVersion": self.metadata.resource_version,
                 "annotations": {SURGED_FOR: pod.uid},
             },
-            "spec": {"template": {"metadata": {"annotations": {_RESTARTED_AT: timestamp(now)}}}},
+            "spec": {"template": {"metadata": {"annotations": {_RESTARTED_AT: format_time(now)}}}},
         }
 
 
@@ -81,5 +75,5 @@ def _scaled(amount: int | str, replicas: int) -> float:
 
 
 async def list_deployments(kube: Kube, namespace: str) -> dict[str, Deployment]:
-    """By name."""
-    return {each.metadata.name: each for each in await list_as(kube, DEPLOYMENTS, Deployment, namespace)}
+    """The namespace's Deployments, by name."""
+    return {each.metadata.name: each for each in await kube.list(DEPLOYMENTS, namespace, shape=Deployment)}

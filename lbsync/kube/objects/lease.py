@@ -1,6 +1,5 @@
 """Leases: the daemon's, which says who leads and whether it is paused, and the kubelets' heartbeats."""
 
-import contextlib
 from collections.abc import Collection
 from dataclasses import dataclass
 from datetime import UTC, datetime
@@ -9,6 +8,7 @@ from lbsync.core.problem import Problem
 from lbsync.kube import errors
 from lbsync.kube.client import Json, Kube
 from lbsync.kube.resources import LEASES
+from lbsync.util.times import format_time, parse_time
 from lbsync.util.wording import summarize_names
 
 _NODE_LEASES = "kube-node-lease"
@@ -16,7 +16,7 @@ NAME = "lbsync"
 PAUSE_MARK = "lbsync.io/paused"
 """An annotation that holds the time of the pause. Any value but "false" pauses."""
 _FEATURES = "lbsync.io/features"
-"""An annotation with a leader's identity and then its features, as words. It holds for that leader only."""
+"""An annotation with a leader's identity and then its features. It is ignored under any other leader."""
 GATES, EVERY_POLICY = "gate-new-nodes", "traffic-policy-all"
 
 
@@ -43,24 +43,13 @@ class LeaseState:
         return EVERY_POLICY in self.features
 
     def held(self, now: float) -> bool:
-        """For people. Replicas never compare their clocks."""
+        """Whether the Lease has a holder and is unexpired at `now`. The election does not use this."""
         return bool(self.holder) and self.renewed is not None and now < self.renewed + self.duration
 
 
 def micro_time(when: float) -> str:
-    """The API server takes exactly six decimals."""
+    """Formats a Lease's time. The API server requires exactly six decimals."""
     return datetime.fromtimestamp(when, UTC).strftime("%Y-%m-%dT%H:%M:%S.%fZ")
-
-
-def timestamp(when: float) -> str:
-    return datetime.fromtimestamp(when, UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
-
-
-def _unix(text: str | None) -> float | None:
-    with contextlib.suppress(ValueError, OverflowError):
-        when = datetime.fromisoformat(text or "")
-        return when.timestamp() if when.tzinfo else None
-    return None
 
 
 def pause_mark(lease: Json) -> str | None:
@@ -74,10 +63,10 @@ def state_of(lease: Json) -> LeaseState:
     return LeaseState(
         namespace=lease["metadata"]["namespace"],
         holder=spec.get("holderIdentity") or None,
-        renewed=_unix(spec.get("renewTime")),
+        renewed=parse_time(spec.get("renewTime")),
         duration=float(spec.get("leaseDurationSeconds") or 0),
         paused=mark is not None,
-        paused_since=_unix(mark),
+        paused_since=parse_time(mark),
         features=frozenset(features if author == spec.get("holderIdentity") else ()),
     )
 
@@ -92,14 +81,11 @@ def with_features(lease: Json, holder: str, features: Collection[str]) -> Json:
 
 
 async def find_leases(kube: Kube, namespace: str | None) -> list[LeaseState]:
-    """In all namespaces when none is given."""
+    """The daemon's Lease in this namespace, or in all namespaces when none is given."""
     if namespace is None:
         found = await kube.list(LEASES, params={"fieldSelector": f"metadata.name={NAME}"})
     else:
-        try:
-            found = [await kube.get(LEASES, NAME, namespace)]
-        except errors.KubeNotFound:
-            found = []
+        found = [lease] if (lease := await kube.find(LEASES, NAME, namespace)) else []
     return sorted(map(state_of, found), key=lambda lease: lease.namespace)
 
 
@@ -125,8 +111,8 @@ async def find_lease(kube: Kube, namespace: str | None) -> LeaseState:
 
 
 async def set_paused(kube: Kube, namespace: str, since: float | None) -> LeaseState:
-    """None lifts the mark. A patch, since an update would bring a deleted Lease back."""
-    patch = {"metadata": {"annotations": {PAUSE_MARK: None if since is None else timestamp(since)}}}
+    """Pauses the daemon, or resumes it if `since` is None. An update would bring a deleted Lease back."""
+    patch = {"metadata": {"annotations": {PAUSE_MARK: None if since is None else format_time(since)}}}
     try:
         return state_of(await kube.patch(LEASES, NAME, patch, namespace))
     except errors.KubeNotFound as error:

@@ -1,13 +1,12 @@
 """Changing Nodes. Every patch is worked out from the Node as it is now, and fails if that has changed."""
 
-import asyncio
 from collections.abc import Callable, Iterable, Mapping
 
 import msgspec
 
 from lbsync.core.model import Node, Taint
 from lbsync.kube import errors
-from lbsync.kube.client import Json, Kube
+from lbsync.kube.client import Json, Kube, retry
 from lbsync.kube.objects import records
 from lbsync.kube.resources import NODES
 from lbsync.util import tasks
@@ -30,12 +29,12 @@ def always() -> bool:
 
 
 def pinned(seen: Node, edit: Edit) -> Edit:
-    """What was decided for one Node does not hold for another that has since taken its name."""
+    """Limits the edit to the Node that was seen, so that a new Node of the same name is left alone."""
     return lambda node: edit(node) if node.uid == seen.uid else None
 
 
 def with_taints(taints: Iterable[Taint]) -> Json:
-    """The merge patch that replaces the whole list. Send it by `edit_nodes`, or others' can be lost."""
+    """The merge patch that replaces all taints. Send it by `edit_nodes`, or taints can be lost."""
     listed = [
         {name: value for name, value in zip(_TAINT_FIELDS, taint, strict=True) if value} for taint in taints
     ]
@@ -43,7 +42,7 @@ def with_taints(taints: Iterable[Taint]) -> Json:
 
 
 def taints_after(node: Node, patch: Json) -> tuple[Taint, ...]:
-    """Those that the Node has once this merge patch is made."""
+    """The taints that the Node has after this merge patch."""
     if "taints" not in (spec := patch.get("spec", {})):
         return node.taints
     return tuple(Taint(*(each.get(name, "") for name in _TAINT_FIELDS)) for each in spec["taints"] or ())
@@ -52,7 +51,7 @@ def taints_after(node: Node, patch: Json) -> tuple[Taint, ...]:
 async def edit_nodes(
     kube: Kube, edits: Mapping[str, Edit], may_write: MayWrite = always
 ) -> dict[str, errors.KubeError]:
-    """Makes the edits in parallel, and returns the failures by Node name. A Node that is gone is none."""
+    """Makes the edits in parallel, and returns the failures by Node name. A deleted Node is skipped."""
     failures: dict[str, errors.KubeError] = {}
     waiting = iter(edits.items())
 
@@ -70,17 +69,14 @@ async def edit_nodes(
 
 
 async def _edit(kube: Kube, name: str, edit: Edit, may_write: MayWrite) -> None:
-    for attempt in range(1, _ATTEMPTS + 1):
+    async def read_and_patch() -> None:
+        found = msgspec.json.encode(await kube.get(NODES, name))
         try:
-            found = msgspec.json.encode(await kube.get(NODES, name))
             patch = edit(records.node(found, name))
-            if patch is not None and may_write():
-                version = {"resourceVersion": records.identify(found).resource_version}
-                await kube.patch(NODES, name, patch | {"metadata": patch.get("metadata", {}) | version})
-            return
         except UNREADABLE as error:
             raise errors.unreadable(f"get {NODES}", error) from error
-        except (errors.Conflict, errors.KubeUnavailable, errors.KubeThrottled) as error:
-            if attempt == _ATTEMPTS:
-                raise
-            await asyncio.sleep(error.retry_after + _RETRY.delay(attempt))
+        if patch is not None and may_write():
+            version = {"resourceVersion": records.identify(found).resource_version}
+            await kube.patch(NODES, name, patch | {"metadata": patch.get("metadata", {}) | version})
+
+    await retry(read_and_patch, on=errors.TRANSIENT, attempts=_ATTEMPTS, backoff=_RETRY)

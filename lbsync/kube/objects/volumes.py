@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from lbsync.kube.client import Kube
-from lbsync.kube.listing import ObjectName, list_as
+from lbsync.kube.objects.records import ObjectName
 from lbsync.kube.objects.selectors import NodeSelectorTerms
 from lbsync.kube.resources import VOLUME_CLAIMS, VOLUMES
 from lbsync.util.decoding import Shape
@@ -20,15 +20,11 @@ class VolumeClaim:
 
 
 class _ClaimSpec(Shape, frozen=True):
-    """A claim's `spec`."""
-
     volume_name: str = ""
     access_modes: list[str] | None = None
 
 
 class _ClaimJson(Shape, frozen=True):
-    """A claim as the API server sends it."""
-
     metadata: ObjectName
     spec: _ClaimSpec = _ClaimSpec()
 
@@ -40,23 +36,19 @@ class _VolumeAffinity(Shape, frozen=True):
 
 
 class _VolumeSpec(Shape, frozen=True):
-    """A PersistentVolume's `spec`."""
-
     node_affinity: _VolumeAffinity = _VolumeAffinity()
 
 
 class _VolumeJson(Shape, frozen=True):
-    """A PersistentVolume as the API server sends it."""
-
     metadata: ObjectName
     spec: _VolumeSpec = _VolumeSpec()
 
 
 async def list_claims(kube: Kube) -> dict[str, VolumeClaim]:
-    """By `namespace/name`."""
-    claims = await list_as(kube, VOLUME_CLAIMS, _ClaimJson)
+    """All claims, by `namespace/name`."""
+    claims = await kube.list(VOLUME_CLAIMS, shape=_ClaimJson)
     nodes = {
-        it.metadata.name: it.spec.node_affinity.required for it in await list_as(kube, VOLUMES, _VolumeJson)
+        it.metadata.name: it.spec.node_affinity.required for it in await kube.list(VOLUMES, shape=_VolumeJson)
     }
     return {
         claim.metadata.key: VolumeClaim(
