@@ -27,7 +27,7 @@ def valid_at(certificates: list[x509.Certificate], now: float) -> list[x509.Cert
     return [c for c in certificates if c.not_valid_before_utc <= when <= c.not_valid_after_utc]
 
 
-def judge(
+def check_certificate(
     chain: list[x509.Certificate], trusted: list[x509.Certificate], host: str, now: float
 ) -> tuple[Severity, str]:
     if not chain:

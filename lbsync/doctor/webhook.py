@@ -110,7 +110,7 @@ def _certificate(setup: Setup, server: WebhookServer) -> Finding:
         return unread(code, server.certificate)
     else:
         chain, host = certificate.parse(server.certificate), f"{service.name}.{service.namespace}.svc"
-        severity, verdict = certificate.judge(chain, trusted, host, now)
+        severity, verdict = certificate.check_certificate(chain, trusted, host, now)
         message = f"The certificate in {secret} {verdict}."
     if severity is Severity.OK:
         return Finding(code, severity, message)

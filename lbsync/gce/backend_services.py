@@ -138,9 +138,7 @@ async def group_members(compute: Compute, group: BackendGroup, waiter: Waiter) -
     try:
         return await (_neg_members if group.is_neg else _instance_group_members)(compute, group, waiter)
     except errors.ComputeNotFound as error:
-        # A missing project or zone is a 404 too, and says nothing of the group.
-        if f"{_collection(group)}/{group.name}" not in error.detail:
-            raise
+        error.raise_unless_about(_collection(group), group.name)
         return GroupMembers()
 
 

@@ -16,6 +16,7 @@ from lbsync.gce.transport import Deletion
 from lbsync.gce.writer import Writer
 from lbsync.util.backoff import Backoff
 from lbsync.util.decoding import Shape
+from lbsync.util.times import parse_time
 
 Kind = Literal["forwardingRules", "targetPools", "httpHealthChecks", "firewalls"]
 
@@ -39,7 +40,7 @@ class Entry(Shape, frozen=True):
 
     @property
     def created(self) -> float | None:
-        return records.timestamp(self.creation_timestamp)
+        return parse_time(self.creation_timestamp)
 
 
 class _CheckPort(Shape, frozen=True):
@@ -117,8 +118,6 @@ async def _delete_once(compute: Compute, kind: Kind, name: str) -> None:
     try:
         await writer.wait(await writer.submit(choose))
     except errors.ComputeNotFound as error:
-        # A missing operation or project is a 404 too, and says nothing of the resource.
-        if f"{kind}/{name}" not in error.detail:
-            raise
+        error.raise_unless_about(kind, name)
     finally:
         writer.release()

@@ -16,6 +16,7 @@ from lbsync.gce.transport import MemberChange, Mutation
 from lbsync.util import clock
 from lbsync.util.backoff import Backoff
 from lbsync.util.decoding import UNREADABLE
+from lbsync.util.times import parse_time
 
 # About 13 MB of URLs. This bounds a page's memory, and how long parsing it blocks the event loop.
 _MEMBERS_PER_PAGE = 100_000
@@ -152,9 +153,7 @@ class Compute:
                 "instances.get", url, records.Instance, waiter, params=params, deadline=_ZONE_DEADLINE
             )
         except errors.ComputeNotFound as error:
-            # A missing project or zone is a 404 too, and says nothing of the VM.
-            if f"instances/{vm.name}" not in error.detail:
-                raise
+            error.raise_unless_about("instances", vm.name)
             return VmState.ABSENT
         return instance.state
 
@@ -185,7 +184,7 @@ class Compute:
                     bodies = [decode(raw, OperationBody, method) for raw in page]
                     operations = (body.record(regional=True) for body in bodies)
                     found.running += (it for it in operations if it.target_pool and not it.done)
-                    if bodies and (records.timestamp(bodies[-1].insert_time) or horizon) < horizon:
+                    if bodies and (parse_time(bodies[-1].insert_time) or horizon) < horizon:
                         break
                     if (seen := seen + len(page)) >= _MOST_OPERATIONS:
                         raise errors.ComputeUnavailable(

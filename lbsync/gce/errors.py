@@ -61,6 +61,11 @@ class ComputeNotFound(Rejected):
 
     outcome = "not_found"
 
+    def raise_unless_about(self, collection: str, name: str) -> None:
+        """A missing project, zone or operation is a 404 too, and says nothing of the resource."""
+        if f"{collection}/{name}" not in self.detail:
+            raise self
+
 
 class OperationFailed(ComputeError):
     """The operation ran and failed, for a reason other than our request."""

@@ -54,10 +54,8 @@ async def managed_vms(api: Api, group: InstanceGroup, waiter: Waiter) -> Members
     try:
         entries = [decode(raw, _ManagedInstanceJson, _METHOD) async for page in pages for raw in page]
     except errors.ComputeNotFound as error:
-        # A missing project or zone is a 404 too, and says nothing of the group.
-        if f"instanceGroupManagers/{group.name}" in error.detail:
-            return None
-        raise
+        error.raise_unless_about("instanceGroupManagers", group.name)
+        return None
     return _members([entry.instance for entry in entries])
 
 

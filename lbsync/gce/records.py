@@ -6,7 +6,6 @@ import hashlib
 import sys
 import weakref
 from dataclasses import dataclass
-from datetime import datetime
 
 import msgspec
 
@@ -14,6 +13,7 @@ from lbsync.core.model import NO_MEMBERS, ForwardingRule, Members, TargetPool, V
 from lbsync.core.names import parse_member
 from lbsync.gce import errors
 from lbsync.util.decoding import UNREADABLE
+from lbsync.util.times import parse_time
 
 TARGET_POOL_FIELDS = "name,id,description,instances,healthChecks,backupPool,creationTimestamp"
 FORWARDING_RULE_FIELDS = "name,id,description,target,backendService,IPAddress"
@@ -75,7 +75,7 @@ def target_pool(raw: bytes | msgspec.Raw) -> TargetPool:
         described_as=described_service(pool.description),
         health_checks=tuple(last_segment(url) for url in pool.health_checks),
         backup_pool=last_segment(pool.backup_pool) or None,
-        created=timestamp(pool.creation_timestamp),
+        created=parse_time(pool.creation_timestamp),
     )
 
 
@@ -102,12 +102,6 @@ def described_service(description: str) -> str | None:
 
 def last_segment(url: str) -> str:
     return url.rpartition("/")[2]
-
-
-def timestamp(text: str) -> float | None:
-    with contextlib.suppress(ValueError):
-        return datetime.fromisoformat(text).timestamp()
-    return None
 
 
 class ForwardingRuleJson(_Named):
