@@ -28,10 +28,6 @@ _BY_SEVERITY = {
 }
 
 
-def worst(*codes: Exit) -> Exit:
-    return next((code for code in (Exit.FAILED, Exit.REFUSED, Exit.DRIFT) if code in codes), Exit.OK)
-
-
 def exit_code(severity: Severity) -> Exit:
     """For a report whose worst finding has this severity."""
     return _BY_SEVERITY[severity]

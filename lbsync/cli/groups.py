@@ -20,7 +20,7 @@ class OptionsAnywhere(click.Group):
             # A context may well be called "status".
             if word in names and not _takes_a_value(args[at - 1], self.get_command(ctx, word)):
                 return [word, *args[:at], *args[at + 1 :]]
-        # A misspelt command is the better thing to complain of than the options before it.
+        # No command matches. Put the likely one first, so that the error names it and not an option.
         for at, word in enumerate(args[1:], 1):
             if not word.startswith("-") and not _takes_a_value(args[at - 1], None):
                 return [word, *args[:at], *args[at + 1 :]]

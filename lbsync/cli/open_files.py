@@ -18,7 +18,7 @@ _USUAL_LIMIT = 1024
 
 
 def require(files: int) -> None:
-    """Makes sure that so many can be open besides what every command needs, or raises a Problem."""
+    """Makes sure that `files` more can be open than every command needs, or raises a Problem."""
     needed = _RESERVED + files
     if (limit := _raise_limit(needed)) < needed:
         raise Problem(

@@ -1,4 +1,4 @@
-"""Running a command: its connections, its deadline, and how it ends."""
+"""Running a command: its connections, its timeout, signals, and the printing of its result."""
 
 import asyncio
 import contextlib
@@ -7,8 +7,8 @@ import signal
 import sys
 import threading
 import time
-from collections.abc import AsyncIterator, Awaitable, Coroutine
-from dataclasses import dataclass
+from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Iterator
+from dataclasses import dataclass, replace
 from typing import Any, NoReturn
 
 import click
@@ -32,18 +32,18 @@ from lbsync.util.wording import span
 
 log = structlog.get_logger()
 
-_WHO_AM_I = 3.0
+_USER_NAME_TIMEOUT = 3.0
 
 
 @contextlib.asynccontextmanager
-async def open_kube(settings: Settings) -> AsyncIterator[Kube]:
+async def _open_kube(settings: Settings) -> AsyncIterator[Kube]:
     open_files.require(0)
     async with kube_transport.connect(settings.source) as transport:
         if (audit_log := audit.current()) is None:
             yield Kube(transport)
         else:
             kube = Kube(AuditedTransport(transport))
-            audit_log.actor["kubernetesUser"] = await user_name(kube.once(_WHO_AM_I))
+            audit_log.actor["kubernetesUser"] = await user_name(kube.once(_USER_NAME_TIMEOUT))
             yield kube
 
 
@@ -62,92 +62,184 @@ async def open_gce(settings: Settings, *, writes: bool = False) -> AsyncIterator
 @contextlib.asynccontextmanager
 async def open_clients(settings: Settings, *, writes: bool = False) -> AsyncIterator[Clients]:
     """Without `writes`, Compute cannot be changed through it."""
-    async with open_kube(settings) as kube, open_gce(settings, writes=writes) as gce:
+    async with _open_kube(settings) as kube, open_gce(settings, writes=writes) as gce:
         yield Clients(kube, gce, settings.project, settings.region)
 
 
 @contextlib.asynccontextmanager
 async def open_cluster(settings: Settings, gce: Api) -> AsyncIterator[Clients]:
     """Adds the cluster to a connection to Compute that is open already."""
-    async with open_kube(settings) as kube:
+    async with _open_kube(settings) as kube:
         yield Clients(kube, gce, settings.project, settings.region)
 
 
-@dataclass(slots=True)
 class Stop:
-    """Whether, and why, a block was cut short."""
+    """Cancels a block at its timeout or on a signal. True once that has happened."""
 
-    timed_out: bool = False
-    interrupted: bool = False
-    signal: int | None = None
+    def __init__(self, deadline: asyncio.Timeout) -> None:
+        self.signal: int | None = None
+        self._deadline = deadline
+        self._loop = asyncio.get_running_loop()
+        self._signals = [signal.SIGINT, signal.SIGTERM]
+        if signal.getsignal(signal.SIGHUP) is not signal.SIG_IGN:  # As it is under nohup.
+            self._signals.append(signal.SIGHUP)
 
     def __bool__(self) -> bool:
-        return self.timed_out or self.interrupted
+        return self.interrupted or self.timed_out
+
+    @property
+    def interrupted(self) -> bool:
+        return self.signal is not None
+
+    @property
+    def timed_out(self) -> bool:
+        return self._deadline.expired() and not self.interrupted
+
+    def restart_timeout(self, seconds: float) -> None:
+        if not self:
+            self._deadline.reschedule(self._loop.time() + seconds)
+
+    @contextlib.contextmanager
+    def suspended(self) -> Iterator[None]:
+        """The block's time does not count, and signals have their default effect, as a prompt needs."""
+        if self:  # Stopped a moment ago, and the cancellation has not arrived yet.
+            raise asyncio.CancelledError
+        due, began = self._deadline.when(), self._loop.time()
+        self._deadline.reschedule(None)
+        self.release_signals()
+        try:
+            yield
+        finally:
+            self.catch_signals()
+            if due is not None:
+                self.restart_timeout(due - began)
+
+    def catch_signals(self) -> None:
+        for number in self._signals:
+            self._loop.add_signal_handler(number, self._interrupt, number)
+
+    def release_signals(self) -> None:
+        for number in self._signals:
+            self._loop.remove_signal_handler(number)
+
+    def _interrupt(self, number: int) -> None:
+        self.restart_timeout(0)
+        self.signal = number
 
 
 @contextlib.asynccontextmanager
 async def stoppable(timeout: float | None) -> AsyncIterator[Stop]:
     """Ends the block quietly at the timeout, on Ctrl-C, SIGTERM or a hang-up. The Stop says which."""
-    stop, loop = Stop(), asyncio.get_running_loop()
     deadline = asyncio.timeout(timeout)
-    signals = [signal.SIGINT, signal.SIGTERM]
-    if signal.getsignal(signal.SIGHUP) is not signal.SIG_IGN:  # As it is under nohup.
-        signals.append(signal.SIGHUP)
-
-    def interrupt(number: int) -> None:
-        stop.interrupted, stop.signal = True, number
-        if not deadline.expired():
-            deadline.reschedule(loop.time())
-
+    stop = Stop(deadline)
     try:
         async with deadline:
-            for number in signals:
-                loop.add_signal_handler(number, interrupt, number)
+            stop.catch_signals()
             yield stop
     except TimeoutError:
         if not deadline.expired():
             raise
-        stop.timed_out = not stop.interrupted
+    except asyncio.CancelledError:
+        if not stop:
+            raise
     finally:
-        for number in signals:
-            loop.remove_signal_handler(number)
+        stop.release_signals()
 
 
-async def within_timeout(settings: Settings, work: Coroutine[Any, Any, int]) -> int:
-    """For a command that has nothing to show unless it finishes."""
-    async with stoppable(settings.timeout) as stop:
-        return await work
-    raise cut_short(settings, stop)
+@dataclass(frozen=True, slots=True)
+class Result:
+    """A command's exit code and its output in both formats. Only the one that `-o` chose is made."""
+
+    kind: str
+    """Of the JSON document."""
+    code: Exit
+    json: Callable[[], dict[str, Any]] = dict
+    text: Callable[[], None] = lambda: None
+    on_success: Callable[[], None] | None = None
+    """Called after the output, if the code is 0."""
 
 
-async def until_stopped(server: Awaitable[object]) -> int:
-    """Runs a server until a signal. A failure is logged, so that it reaches Cloud Logging whole."""
+@dataclass(frozen=True, slots=True)
+class Invocation:
+    """What `run_command` gives a command. Connections stay open until the command returns."""
+
+    settings: Settings
+    stop: Stop
+    _connections: contextlib.AsyncExitStack
+
+    async def clients(self, *, writes: bool = False) -> Clients:
+        return await self._connections.enter_async_context(open_clients(self.settings, writes=writes))
+
+    async def kube(self) -> Kube:
+        return await self._connections.enter_async_context(_open_kube(self.settings))
+
+    async def gce(self) -> Api:
+        return await self._connections.enter_async_context(open_gce(self.settings))
+
+    @contextlib.contextmanager
+    def until_stopped(self) -> Iterator[None]:
+        """For a command's last step: a stop ends only this block, so the command can say how far it got."""
+        try:
+            yield
+        except asyncio.CancelledError:
+            if not self.stop:
+                raise
+
+    def no_result(self) -> BaseException:
+        """What to raise when the command was stopped before it had anything to show."""
+        if self.stop.interrupted:
+            return KeyboardInterrupt()
+        return Problem(
+            f"There was no whole answer within {span(self.settings.timeout)}.",
+            "Check that the API server and Compute can be reached, or raise --timeout.",
+        )
+
+
+def run_command(
+    settings: Settings, command: Callable[[Invocation], Awaitable[Result]], *, timed: bool = True
+) -> NoReturn:
+    """Runs a command under --timeout and the signals, prints its result, and exits.
+
+    A stop outside `Invocation.until_stopped` is an error, with no result.
+    """
+
+    async def main() -> Result:
+        result = None
+        async with (
+            contextlib.AsyncExitStack() as connections,
+            stoppable(settings.timeout if timed else None) as stop,
+        ):
+            result = await command(run := Invocation(settings, stop, connections))
+        if result is None:
+            raise run.no_result()
+        return replace(result, code=Exit.INTERRUPTED) if stop.interrupted else result
+
+    finish(main(), json=settings.json)
+
+
+def run_server(server: Awaitable[object]) -> NoReturn:
+    """Runs a server until a signal. A failure is logged, so that it reaches Cloud Logging as one entry."""
+
+    async def main() -> Exit:
+        try:
+            async with stoppable(None) as stop:
+                await server
+        except Problem as problem:
+            log.error(problem.cause, remedy=problem.remedy)
+            return Exit.FAILED
+        except Exception:
+            log.exception("A task has died, which is a bug")
+            return Exit.FAILED
+        log.info("Stopped")
+        return Exit.INTERRUPTED if stop.signal in (signal.SIGINT, signal.SIGHUP) else Exit.OK
+
+    finish(main())
+
+
+def finish(main: Coroutine[Any, Any, Result | int], *, json: bool = False) -> NoReturn:
+    """Runs `main`, prints its result, and exits. A Problem becomes one short message."""
     try:
-        async with stoppable(None) as stop:
-            await server
-    except Problem as problem:
-        log.error(problem.cause, remedy=problem.remedy)
-        return Exit.FAILED
-    except Exception:
-        log.exception("A task has died, which is a bug")
-        return Exit.FAILED
-    log.info("Stopped")
-    return Exit.INTERRUPTED if stop.signal in (signal.SIGINT, signal.SIGHUP) else Exit.OK
-
-
-def cut_short(settings: Settings, stop: Stop) -> BaseException:
-    if stop.interrupted:
-        return KeyboardInterrupt()
-    return Problem(
-        f"There was no whole answer within {span(settings.timeout)}.",
-        "Check that the API server and Compute can be reached, or raise --timeout.",
-    )
-
-
-def finish(main: Coroutine[Any, Any, int], *, json: bool = False) -> NoReturn:
-    """Runs a command to its exit code. A Problem becomes one short message."""
-    try:
-        code = _run(main)
+        code = _run(main, json=json)
     except Problem as problem:
         code = Exit.FAILED
         terminal.tell(("Error: ", "bold red"), problem.cause)
@@ -158,13 +250,24 @@ def finish(main: Coroutine[Any, Any, int], *, json: bool = False) -> NoReturn:
     except KeyboardInterrupt:
         code = Exit.INTERRUPTED
         terminal.tell("Interrupted.")
-    _leave(code)
+    _exit_process(code)
 
 
-def _run(main: Coroutine[Any, Any, int]) -> int:
+def _run(main: Coroutine[Any, Any, Result | int], *, json: bool) -> int:
+    async def run_and_print() -> int:
+        if not isinstance(result := await main, Result):
+            return result
+        if json:
+            terminal.document(result.kind, result.json())
+        else:
+            result.text()
+        if result.code is Exit.OK and result.on_success:
+            result.on_success()
+        return result.code
+
     try:
         with _audit_log():
-            return asyncio.run(main)
+            return asyncio.run(run_and_print())
     except MemoryError:
         raise Problem("There is not enough memory.", "Raise this process's limit on memory.") from None
     finally:
@@ -172,18 +275,18 @@ def _run(main: Coroutine[Any, Any, int]) -> int:
 
 
 def _audit_log() -> contextlib.AbstractContextManager[object]:
-    """It is opened before the command begins, so that a bad path is an error before any change."""
+    """Opens --audit-log before the command begins, so that a bad path is an error before any change."""
     context = click.get_current_context()
     if not (path := context.params.get("audit_log")):
         return contextlib.nullcontext()
     return audit.recording(audit.open_audit_log(path, context.info_name or "", time.time))
 
 
-def _leave(code: int) -> NoReturn:
+def _exit_process(code: int) -> NoReturn:
     for thread in threading.enumerate():
         if thread.name.startswith("compute"):
             thread.join(0.2)
             if thread.is_alive():
-                # It waits for an answer that nobody will read, and a normal exit would wait with it.
+                # A normal exit would wait for this thread, and nobody needs its answer any more.
                 os._exit(streams.deliver(code))
     sys.exit(int(code))

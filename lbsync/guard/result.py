@@ -1,4 +1,4 @@
-"""The guard's answer for one node pool, in words that stay short however large the cluster is."""
+"""The guard's verdict on one node pool, with its message and remedy."""
 
 import enum
 import shlex
@@ -82,23 +82,23 @@ class GuardResult:
         if self.verdict is not GuardVerdict.REFUSED:
             return self.problem.remedy if self.problem else ""
         if self.blocking and all(map(_in_managed_group, self.blocking)):
-            return _never_drained(self.blocking)
+            return _managed_group_remedy(self.blocking)
         if self.remote:
             kind = "load balancer" if self.blocking != _on_target_pools(self.blocking) else "target pool"
             pinned = list(filter(_in_managed_group, self.blocking))
             return (
                 f"Run `{self.drain_command}` in its own cluster, then delete it. Delete any orphaned or "
                 f"hand-made {kind} that still lists it, or give the webhook --ignore-load-balancer."
-            ) + (f" {_never_drained(pinned)}" if pinned else "")
-        return f"Run `{self.drain_command}`, then delete it. {self.beyond_a_drain}".strip()
+            ) + (f" {_managed_group_remedy(pinned)}" if pinned else "")
+        return f"Run `{self.drain_command}`, then delete it. {self.manual_steps}".strip()
 
     @property
-    def beyond_a_drain(self) -> str:
+    def manual_steps(self) -> str:
         """What to do about the load balancers that a drain does not take the nodes out of by itself."""
         steps = []
-        if held := _on_target_pools(self._blocking(Ownership.READ_ONLY)):
+        if read_only := _on_target_pools(self._blocking(Ownership.READ_ONLY)):
             steps.append(
-                f"lbsync does not write to {_counted(held)} of ignored or departing "
+                f"lbsync does not write to {_counted(read_only)} of ignored or departing "
                 "Services; Google's controller follows a drain in its own time."
             )
         if foreign := _on_target_pools(self._blocking(Ownership.FOREIGN)):
@@ -112,7 +112,7 @@ class GuardResult:
 
     @property
     def drain_command(self) -> str:
-        """An object's name need not be the node pool's, so the Nodes say what to drain."""
+        """Names the Nodes' own node pools, since a guarded object may be named otherwise."""
         names = sorted({node.node_pool for node in self.nodes if node.node_pool}) or [self.target.name]
         return shlex.join(["lbsync", "drain", *(clip(name, 80) for name in names[:3])])
 
@@ -120,19 +120,19 @@ class GuardResult:
     def warnings(self) -> list[str]:
         found = list(self.notes)
         if leaked := [
-            each for each in self._passed(Ownership.ORPHAN) if not each.load_balancer.is_target_pool
+            each for each in self._not_blocking(Ownership.ORPHAN) if not each.load_balancer.is_target_pool
         ]:
             found.append(f"Listed by {_counted(leaked)} whose Service is gone.")
-        if orphans := _on_target_pools(self._passed(Ownership.ORPHAN)):
-            found.append(f"Listed by orphaned {_plural(orphans)} {_names(orphans)}; see `lbsync orphans`.")
-        if ignored := self._passed(Ownership.FOREIGN):
-            found.append(f"Listed by ignored {_plural(ignored)} {_names(ignored)}.")
+        if orphans := _on_target_pools(self._not_blocking(Ownership.ORPHAN)):
+            found.append(f"Listed by orphaned {_noun(orphans)} {_names(orphans)}; see `lbsync orphans`.")
+        if ignored := self._not_blocking(Ownership.FOREIGN):
+            found.append(f"Listed by ignored {_noun(ignored)} {_names(ignored)}.")
         return found
 
     def _blocking(self, ownership: Ownership) -> list[Reference]:
         return [r for r in self.references if r.blocks and r.load_balancer.ownership is ownership]
 
-    def _passed(self, ownership: Ownership) -> list[Reference]:
+    def _not_blocking(self, ownership: Ownership) -> list[Reference]:
         return [r for r in self.references if not r.blocks and r.load_balancer.ownership is ownership]
 
 
@@ -143,10 +143,10 @@ def describe_stranded(services: Collection[str]) -> str:
 
 
 def orphans_in_use(references: list[Reference]) -> str:
-    """Why orphans that list the VMs block, and the ways past."""
+    """Says why orphans that list the VMs block the deletion, and what to do."""
     first = references[0].load_balancer
     return (
-        f"Orphaned {_plural(references)} {_names(references)} may still carry traffic: {first.in_use}. "
+        f"Orphaned {_noun(references)} {_names(references)} may still carry traffic: {first.in_use}. "
         "Take the VMs out with `gcloud compute target-pools remove-instances` once other nodes are in, "
         "or give --ignore-load-balancer."
     )
@@ -157,11 +157,11 @@ def _names(references: list[Reference]) -> str:
 
 
 def backend_services_of_others(blocking: list[Reference]) -> str:
-    """The ways past those of `blocking` that are on backend services and belong to no Service."""
+    """The remedy for the backend services in `blocking` that belong to no Service."""
     others = [
         each for each in blocking if not each.load_balancer.is_target_pool and not each.load_balancer.ours
     ]
-    steps = [_never_drained(pinned)] if (pinned := list(filter(_in_managed_group, others))) else []
+    steps = [_managed_group_remedy(pinned)] if (pinned := list(filter(_in_managed_group, others))) else []
     if rest := [each for each in others if not _in_managed_group(each)]:
         in_use = next((f" ({why})" for each in rest if (why := each.load_balancer.in_use)), "")
         steps.append(
@@ -175,7 +175,7 @@ def _in_managed_group(reference: Reference) -> bool:
     return bool(reference.load_balancer.in_managed_groups & reference.members)
 
 
-def _never_drained(references: list[Reference]) -> str:
+def _managed_group_remedy(references: list[Reference]) -> str:
     return (
         f"No drain can take the nodes out of {_names(references)}: the backend is the node pool's own "
         "managed instance group. Attach another with `gcloud compute backend-services add-backend` and "
@@ -187,7 +187,7 @@ def _on_target_pools(references: list[Reference]) -> list[Reference]:
     return [reference for reference in references if reference.load_balancer.is_target_pool]
 
 
-def _plural(references: list[Reference]) -> str:
+def _noun(references: list[Reference]) -> str:
     kind = "target pool" if references == _on_target_pools(references) else "load balancer"
     return kind if len(references) == 1 else f"{kind}s"
 

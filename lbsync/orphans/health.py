@@ -39,7 +39,7 @@ async def serving(
 
 
 async def _any_passes(compute: Compute, target_pool: str, members: Sequence[VmRef]) -> bool | Problem:
-    """No sample will do: a Service's only pod may be on any one member."""
+    """Asks until a member passes. A sample is not enough: a Service's only pod may be on any member."""
     for start in range(0, len(members), _MEMBERS_AT_ONCE):
         asked = members[start : start + _MEMBERS_AT_ONCE]
         answers = await tasks.gather(*(_passes(compute, target_pool, vm) for vm in asked))

@@ -14,10 +14,10 @@ from lbsync.state.clients import Clients
 from lbsync.telemetry import audit
 from lbsync.util import tasks
 
-# The target pool is the proof, so it goes as late as it can. Compute holds on to the health check until
-# then; what proves that one is our deletion of the target pool, in Compute's log of operations.
+# The target pool is what proves an orphan, so it is deleted as late as possible. Only its health check must
+# come later. A check left alone is proven by our deletion of the target pool, in Compute's log of operations.
 ORDER: tuple[Kind, ...] = ("forwardingRules", "firewalls", "targetPools", "httpHealthChecks")
-# So many fit the default write budget, so none waits long between its last check and its deletion.
+# This many fit the default write budget, so no orphan waits long between its last check and its deletion.
 _BATCH = 64
 
 
@@ -52,45 +52,50 @@ def choose(found: Survey, names: Sequence[str] = ()) -> list[OrphanDeletion]:
 
 async def remove(
     clients: Clients,
-    removals: Sequence[OrphanDeletion],
+    deletions: Sequence[OrphanDeletion],
     on_end: Callable[[OrphanDeletion], None] = lambda _: None,
 ) -> None:
-    """Records the progress in each Removal, so that it survives cancellation."""
+    """Deletes the orphans. Each OrphanDeletion records its progress or failure, even if cancelled."""
 
-    async def one(removal: OrphanDeletion, fresh: Survey) -> None:
+    async def one(deletion: OrphanDeletion, fresh: Survey) -> None:
         try:
-            parts, how = _parts_left(removal, fresh), "named" if removal.named else "proven"
-            with audit.because(f"A {how} orphan: {removal.orphan.evidence.value}"):
-                await _delete(Compute(clients.gce, fresh.location), parts, removal.deleted)
-            removal.state = DeletionState.DELETED
+            parts, how = _parts_left(deletion, fresh), "named" if deletion.named else "proven"
+            with audit.because(f"A {how} orphan: {deletion.orphan.evidence.value}"):
+                await _delete(Compute(clients.gce, fresh.location), parts, deletion.deleted)
+            deletion.state = DeletionState.DELETED
         except NotAnOrphan as refusal:
-            removal.state, removal.reason = DeletionState.REFUSED, str(refusal)
+            deletion.state, deletion.reason = DeletionState.REFUSED, str(refusal)
         except Problem as error:
-            removal.state, removal.reason = DeletionState.FAILED, str(error)
-        on_end(removal)
+            deletion.state, deletion.reason = DeletionState.FAILED, str(error)
+        on_end(deletion)
 
-    for batch in _batches(removals, clients.gce.budget.reads.limit // 2):
-        fresh = await survey(clients, health_of={each.orphan.name for each in batch if not each.named})
-        await tasks.gather(*(one(removal, fresh) for removal in batch))
+    try:
+        for batch in _batches(deletions, clients.gce.budget.reads.limit // 2):
+            fresh = await survey(clients, health_of={each.orphan.name for each in batch if not each.named})
+            await tasks.gather(*(one(deletion, fresh) for deletion in batch))
+    except Problem as problem:
+        for deletion in deletions:
+            if deletion.state is DeletionState.UNFINISHED:
+                deletion.state, deletion.reason = DeletionState.FAILED, str(problem)
 
 
-def _batches(removals: Sequence[OrphanDeletion], most_reads: int) -> Iterator[list[OrphanDeletion]]:
-    """A batch also ends at `most_reads` of health, so that reading them does not age its survey."""
+def _batches(deletions: Sequence[OrphanDeletion], most_reads: int) -> Iterator[list[OrphanDeletion]]:
+    """A batch needs at most `most_reads` health reads, so that its survey is still fresh after them."""
     batch: list[OrphanDeletion] = []
     reads = 0
-    for removal in removals:
-        cost = 0 if removal.named else removal.orphan.living
+    for deletion in deletions:
+        cost = 0 if deletion.named else deletion.orphan.living
         if batch and (len(batch) == _BATCH or reads + cost > most_reads):
             yield batch
             batch, reads = [], 0
-        batch.append(removal)
+        batch.append(deletion)
         reads += cost
     if batch:
         yield batch
 
 
-def _parts_left(removal: OrphanDeletion, fresh: Survey) -> tuple[Component, ...]:
-    name = removal.orphan.name
+def _parts_left(deletion: OrphanDeletion, fresh: Survey) -> tuple[Component, ...]:
+    name = deletion.orphan.name
     try:
         orphan = fresh.named(name)
     except NotAnOrphan:
@@ -101,11 +106,11 @@ def _parts_left(removal: OrphanDeletion, fresh: Survey) -> tuple[Component, ...]
         return ()
     if orphan.in_use:
         raise NotAnOrphan(f"It is in use: {orphan.in_use}.")
-    if not set(orphan.parts) <= set(removal.orphan.parts):
+    if not set(orphan.parts) <= set(deletion.orphan.parts):
         raise NotAnOrphan("A part of it is newer than the list, so someone is at work on it.")
     if error := fresh.health_errors.get(name):
         raise Problem(f"Its health could not be read again. {error.cause}", error.remedy)
-    if not (removal.named or orphan.proven):
+    if not (deletion.named or orphan.proven):
         raise NotAnOrphan(f"It is no longer proven: {orphan.evidence.value}.")
     return orphan.parts
 

@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Collection, Iterator
 from dataclasses import replace
 
+from lbsync.core.finding import Finding, Severity
 from lbsync.core.load_balancer import OrphanUse
 from lbsync.core.model import ForwardingRule, TargetPool, VmRef, VmState
 from lbsync.core.orphans import why_not_orphan, why_not_own
@@ -24,16 +25,16 @@ MIN_AGE = 3600.0
 
 
 class NotAnOrphan(Problem):
-    """The name is that of something which may be alive."""
+    """The named load balancer may still be in use, so it is not deleted."""
 
 
 class Survey:
     """The orphans of one region, from one snapshot and the parts that were read with it."""
 
-    def __init__(self, snapshot: Snapshot, found: Inventory, now: float) -> None:
+    def __init__(self, snapshot: Snapshot, inventory: Inventory, now: float) -> None:
         self.location = snapshot.location
         self._snapshot = snapshot
-        self._found = found
+        self._inventory = inventory
         self._now = now
         self._rules = {rule.name: rule for rule in snapshot.region.rules or ()}
         self._rules_to: defaultdict[str | None, list[ForwardingRule]] = defaultdict(list)
@@ -45,9 +46,9 @@ class Survey:
                 self._users_of[check].add(pool.name)
 
         leaked = (each for each in snapshot.load_balancers if each.ownership is Ownership.ORPHAN)
-        orphans = [self._whole(snapshot.target_pools[each.name], each.use) for each in leaked]
+        orphans = [self._orphan_of(snapshot.target_pools[each.name], each.use) for each in leaked]
         # Health checks are global: any other lone one is likely a live load balancer's in another region.
-        orphans += filter(None, map(self._lone_check, found.deleted_by_us))
+        orphans += filter(None, map(self._lone_check, inventory.deleted_by_us))
         self.orphans = _in_order(orphans)
         self.health_errors: dict[str, Problem] = {}
         """By orphan, why its health could not be read."""
@@ -55,7 +56,7 @@ class Survey:
     async def read_health(
         self, compute: Compute, names: Collection[str] | None = None, seconds: float | None = None
     ) -> None:
-        """Judges the orphans, or just the named ones, whose proof lacks only their members' health."""
+        """Reads the members' health of each orphan, or each named one, that needs only this to be proven."""
         members = {
             name: self._may_serve(self._snapshot.target_pools[name])
             for name, orphan in self.orphans.items()
@@ -69,20 +70,18 @@ class Survey:
                 self.orphans[name] = replace(self.orphans[name], evidence=evidence)
         self.orphans = _in_order(self.orphans.values())
 
-    def doubts(self) -> list[Problem]:
-        """Each a reason why an orphan may be missing from the list, or from the proven ones."""
-        snapshot, found = self._snapshot, []
+    def doubts(self) -> list[Finding]:
+        """Reasons why an orphan may be missing from the list, or from the proven ones."""
+        found = []
         if zones := summarize_names(self.unreadable_zones):
-            found.append(
-                Problem(f"The VMs of {zones} cannot be read, so orphans may be missing.", "Try again.")
-            )
-        for gap in snapshot.gaps_in(Part.TARGET_POOLS):
-            found.append(Problem(f"{gap.problem.cause} So orphans may be missing.", "Try again."))
+            found.append((f"The VMs of {zones} cannot be read, so orphans may be missing.", "Try again."))
+        for gap in self._snapshot.gaps_in(Part.TARGET_POOLS):
+            found.append((f"{gap.problem.cause} So orphans may be missing.", "Try again."))
         if names := self.health_errors:
             first = names[min(names)]
             which = f"{count(len(names), 'orphan')} ({summarize_names(names)})"
-            found.append(Problem(f"The health of {which} was not read. {first.cause}", first.remedy))
-        return found
+            found.append((f"The health of {which} was not read. {first.cause}", first.remedy))
+        return [Finding("not_checked", Severity.DOUBT, message, remedy) for message, remedy in found]
 
     @property
     def unreadable_zones(self) -> list[str]:
@@ -97,7 +96,7 @@ class Survey:
             raise NotAnOrphan(
                 f"Target pool {name} is not an orphan: {why_not_orphan(pool, self._snapshot.owners)}."
             )
-        if name in self._found.deleted_by_us:
+        if name in self._inventory.deleted_by_us:
             return None
         project, region = self.location
         raise Problem(
@@ -105,15 +104,13 @@ class Survey:
             did_you_mean(name, self.orphans) or "Run `lbsync orphans` for their names.",
         )
 
-    def _whole(self, pool: TargetPool, use: OrphanUse) -> Orphan:
+    def _orphan_of(self, pool: TargetPool, use: OrphanUse) -> Orphan:
         age = self._age(pool.created)
         living = self._snapshot.desired.diff(pool.members).living
-        sorted_out = [*self._forwarding_rules(pool), *self._firewalls(pool), *self._checks(pool)]
+        resources = [*self._forwarding_rules(pool), *self._firewalls(pool), *self._checks(pool)]
         rule = self._rules.get(pool.name)
         # Deleting around a rule that has its name and another target would strand that rule's own parts.
-        kept_rules = (
-            each for each in sorted_out if isinstance(each, Kept) and each.kind == "forwardingRules"
-        )
+        kept_rules = (each for each in resources if isinstance(each, Kept) and each.kind == "forwardingRules")
         expected = [f"k8s-fw-{pool.name}"]
         if self._users_of[pool.name] == {pool.name}:
             expected.append(f"k8s-{pool.name}-http-hc")
@@ -122,21 +119,21 @@ class Survey:
             evidence=Evidence.ADDRESS_IN_USE if use.service else self._evidence(pool, age, living),
             parts=(
                 Component("targetPools", pool.name, pool.id),
-                *(p for p in sorted_out if isinstance(p, Component)),
+                *(p for p in resources if isinstance(p, Component)),
             ),
             age=age,
             service=pool.described_as,
             address=rule.address if rule and rule.target_pool == pool.name else None,
             members=len(pool.members),
             living=living,
-            kept=tuple(kept for kept in sorted_out if isinstance(kept, Kept)),
+            kept=tuple(kept for kept in resources if isinstance(kept, Kept)),
             in_use=use.referrer
             or next((f"forwarding rule {it.name} {it.reason}" for it in kept_rules), None),
-            absent_firewalls=tuple(name for name in expected if name not in self._found.firewalls),
+            absent_firewalls=tuple(name for name in expected if name not in self._inventory.firewalls),
         )
 
     def _evidence(self, pool: TargetPool, age: float | None, living: int) -> Evidence:
-        """For an orphan, whose every existing member is already known to be of this cluster."""
+        """Whether the orphan is proven. The caller knows that all its existing members are this cluster's."""
         if not living:
             return Evidence.NO_LIVING_MEMBER
         if "/" not in (pool.described_as or ""):
@@ -165,7 +162,7 @@ class Survey:
     def _firewalls(self, pool: TargetPool) -> Iterator[Component | Kept]:
         for_check = f"k8s-{pool.name}-http-hc"
         for name in (f"k8s-fw-{pool.name}", f"k8s-fw-{pool.name}-deny", for_check):
-            if firewall := self._found.firewalls.get(name):
+            if firewall := self._inventory.firewalls.get(name):
                 if name == for_check and self._users_of[pool.name] - {pool.name}:
                     yield Kept("firewalls", name, "serves a shared health check")
                 else:
@@ -175,7 +172,7 @@ class Survey:
         for name in pool.health_checks:
             if name != pool.name:
                 yield Kept("httpHealthChecks", name, "is not this load balancer's own")
-        if check := self._found.checks.get(pool.name):
+        if check := self._inventory.checks.get(pool.name):
             yield self._own_check(check)
 
     def _own_check(self, check: Entry) -> Component | Kept:
@@ -185,7 +182,7 @@ class Survey:
         return _if_described("httpHealthChecks", check, check.name)
 
     def _lone_check(self, name: str) -> Orphan | None:
-        check = self._found.checks.get(name)
+        check = self._inventory.checks.get(name)
         in_use = name in self._snapshot.target_pools or self._snapshot.owners.deriving(name)
         if not check or not has_stock_name(name) or in_use:
             return None
@@ -193,7 +190,7 @@ class Survey:
         if isinstance(part, Kept):
             return None
         # A young check may be the start of the same load balancer, built again by its real owner.
-        ours = name in self._found.deleted_by_us
+        ours = name in self._inventory.deleted_by_us
         evidence = Evidence.HALF_DELETED if ours else Evidence.LONE_CHECK
         return Orphan(name, evidence if age and age > MIN_AGE else Evidence.YOUNG, (part,), age)
 

@@ -223,7 +223,7 @@ class Admission:
                 await marks.request_drain(self._kube, unmarked)
             except Problem as problem:
                 return f"It could not be marked for a drain. {problem.cause} {finding.remedy}"
-        if others := finding.beyond_a_drain:
+        if others := finding.manual_steps:
             return f"The lbsync daemon is draining it. {others}"
         nodes = count(len(finding.nodes), "node")
         return (

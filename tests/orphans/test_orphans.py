@@ -139,7 +139,7 @@ async def test_an_unreadable_zone_proves_nothing():
     found = await survey(clients_for(world))
 
     assert (found.orphans, found.unreadable_zones) == ({}, ["us-central1-f"])
-    assert "us-central1-f" in found.doubts()[0].cause
+    assert "us-central1-f" in found.doubts()[0].message
 
 
 @on_virtual_time
@@ -449,7 +449,7 @@ async def test_health_that_cannot_be_read_is_not_taken_for_unhealthy(refusal):
     found = await survey(clients_for(world))
 
     assert (found.orphans[name].evidence, choose(found)) == (Evidence.HEALTH_UNKNOWN, [])
-    assert name in found.doubts()[0].cause
+    assert name in found.doubts()[0].message
 
 
 @on_virtual_time

@@ -1,6 +1,5 @@
 """`lbsync doctor`."""
 
-import contextlib
 import time
 from collections import Counter
 from typing import Any
@@ -11,7 +10,7 @@ from lbsync.cli.exit_codes import Exit
 from lbsync.cli.options import Settings, option, pod_namespace, shared_options
 from lbsync.cli.output import terminal
 from lbsync.cli.output.commands import cluster_options
-from lbsync.cli.running import finish, open_gce, open_kube, stoppable
+from lbsync.cli.running import Invocation, Result, run_command
 from lbsync.core.problem import Problem
 from lbsync.doctor.examination import Examination
 from lbsync.doctor.model import Check, CheckStatus, Setup
@@ -39,45 +38,45 @@ def doctor(read_only: bool, settings: Settings) -> None:
     Access is checked for the account that runs it. To check the daemon's, run it in the daemon's pod.
     It exits 1 when a check fails, or when something that a check needs could not be read.
     """
-    finish(_run(settings, read_only=read_only), json=settings.json)
+    run_command(settings, lambda run: _doctor(run, read_only=read_only))
 
 
-async def _run(settings: Settings, *, read_only: bool) -> int:
-    async with contextlib.AsyncExitStack() as stack:
-        examination = Examination()
-        async with stoppable(settings.timeout) as stop:
-            await examination.run(await _connect(settings, stack, read_only=read_only))
-        examination.give_up(
-            "Interrupted." if stop.interrupted else f"{span(settings.timeout)} was too short."
-        )
+async def _doctor(run: Invocation, *, read_only: bool) -> Result:
+    examination = Examination()
+    with run.until_stopped():
+        await examination.run(await _connect(run, read_only=read_only))
+    examination.give_up(
+        "Interrupted." if run.stop.interrupted else f"{span(run.settings.timeout)} was too short."
+    )
+    checks, passed = examination.checks, examination.passed and not run.stop
 
-    totals = Counter(check.status for check in examination.checks)
-    passed = examination.passed and not stop
-    if settings.json:
-        terminal.document("Doctor", {"passed": passed, "checks": [_entry(c) for c in examination.checks]})
-    else:
-        _show_all(examination.checks)
+    def show() -> None:
+        totals = Counter(check.status for check in checks)
+        _show_all(checks)
         terminal.say()
         terminal.say(
             f"{totals[CheckStatus.OK]} ok, {totals[CheckStatus.FAILED]} failed, "
             f"{count(totals[CheckStatus.WARNING], 'warning')}, {totals[CheckStatus.NOT_CHECKED]} not checked."
         )
-        if open_checks := dict.fromkeys(check.id for check in examination.checks if check.inconclusive):
+        if open_checks := dict.fromkeys(check.id for check in checks if check.inconclusive):
             terminal.say(
                 ("Not passed: ", "bold red"), f"{summarize_names(open_checks)} could not be checked."
             )
-    return Exit.INTERRUPTED if stop.interrupted else Exit.OK if passed else Exit.FAILED
+
+    code = Exit.OK if passed else Exit.FAILED
+    return Result("Doctor", code, lambda: {"passed": passed, "checks": list(map(_entry, checks))}, show)
 
 
-async def _connect(settings: Settings, stack: contextlib.AsyncExitStack, *, read_only: bool) -> Setup:
+async def _connect(run: Invocation, *, read_only: bool) -> Setup:
+    settings = run.settings
     kube: Kube | Problem
     try:
-        kube = await stack.enter_async_context(open_kube(settings))
+        kube = await run.kube()
     except Problem as problem:
         kube = problem
     return Setup(
         kube=kube,
-        gce=await stack.enter_async_context(open_gce(settings)),
+        gce=await run.gce(),
         sign_in=GoogleCredentials(settings.compute_endpoint).headers,
         wall_time=time.time,
         project=settings.project,

@@ -1,7 +1,6 @@
 """`lbsync drain` and `lbsync undrain`."""
 
 import re
-import signal
 from collections.abc import Callable
 from typing import Any
 
@@ -15,7 +14,7 @@ from lbsync.cli.options import Settings, option, shared_options
 from lbsync.cli.output import drain as report
 from lbsync.cli.output import terminal
 from lbsync.cli.output.progress import Tally
-from lbsync.cli.running import cut_short, finish, open_clients, stoppable
+from lbsync.cli.running import Invocation, Result, run_command
 from lbsync.drain.command import Drain, Outcome
 from lbsync.drain.rules.options import DrainOptions, Limit
 from lbsync.drain.selection import Selection
@@ -126,59 +125,52 @@ def drain(
         delete_emptydir_data=delete_emptydir_data,
         accept_outage=accept_outage,
     )
-    finish(_drain(settings, _selection(selecting), options, dry_run=dry_run, yes=yes), json=settings.json)
+    selection = _selection(selecting)
+    run_command(settings, lambda run: _drain(run, selection, options, dry_run=dry_run, yes=yes))
 
 
 async def _drain(
-    settings: Settings, selection: Selection, options: DrainOptions, *, dry_run: bool, yes: bool
-) -> int:
-    writes, job = report.Writes(), None
-    async with open_clients(settings, writes=not dry_run) as clients:
-        began = clock.now()
-        async with stoppable(settings.timeout) as stop:
-            job = await Drain.check(clients, selection, options, writes)
-        if job is None:
-            raise cut_short(settings, stop)
-        spent = clock.now() - began
+    run: Invocation, selection: Selection, options: DrainOptions, *, dry_run: bool, yes: bool
+) -> Result:
+    settings, writes = run.settings, report.WriteCounter()
+    began = clock.now()
+    job = await Drain.check(await run.clients(writes=not dry_run), selection, options, writes)
+    spent = clock.now() - began
+    with run.stop.suspended():
         if not settings.json or not (yes or dry_run):
             report.show_preview(
                 job.preview, selection, options, terminal.tell if settings.json else terminal.say
             )
-
         can_ask = terminal.is_attended() and not (yes or dry_run)
         outcome = job.outcome_of_check(dry_run=dry_run, can_ask=can_ask) or _ask(job, yes=yes)
-        if outcome is None:
-            began = clock.now()
-            outcome = await _run(job, settings.timeout - spent)
-            spent += clock.now() - began
+    if outcome is None:
+        began = clock.now()
+        outcome = await _carry_out(run, job)
+        spent += clock.now() - began
+    return Result(
+        "Drain",
+        report.EXIT_CODES[outcome],
+        lambda: report.drain_json(job, outcome, writes.count, spent) | {"dryRun": dry_run},
+        lambda: report.show_outcome(job, selection, outcome, spent),
+    )
 
-    if settings.json:
-        terminal.document("Drain", report.drain_json(job, outcome, writes.count, spent) | {"dryRun": dry_run})
-    else:
-        report.show_outcome(job, selection, outcome, spent)
-    return report.EXIT_CODES[outcome]
 
-
-async def _run(job: Drain, timeout: float) -> Outcome:
-    async with stoppable(timeout) as stop:
-        return await job.outcome_of_run(report.Narrator(job))
-    return Outcome.INTERRUPTED if stop.interrupted else Outcome.TIMED_OUT
+async def _carry_out(run: Invocation, job: Drain) -> Outcome:
+    with run.until_stopped():
+        return await job.outcome_of_run(report.ProgressPrinter(job))
+    return Outcome.INTERRUPTED if run.stop.interrupted else Outcome.TIMED_OUT
 
 
 def _ask(job: Drain, *, yes: bool) -> Outcome | None:
-    """None to go ahead."""
-    # The event loop's own handler would only note a Ctrl-C, and leave the prompt waiting.
-    usual = signal.signal(signal.SIGINT, signal.default_int_handler)
+    """Asks whether to drain. Returns None if the answer is yes."""
+    loss = job.lacks_consent
     try:
-        loss = job.lacks_consent
         if not terminal.confirm(f"{loss.cause} Drain them even so?" if loss else "Drain them?", yes=yes):
             return Outcome.DECLINED
-        job.consent()
-        return None
     except click.Abort as abort:
         return Outcome.DECLINED if isinstance(abort.__context__, EOFError) else Outcome.INTERRUPTED
-    finally:
-        signal.signal(signal.SIGINT, usual)
+    job.consent()
+    return None
 
 
 @click.command()
@@ -186,16 +178,20 @@ def _ask(job: Drain, *, yes: bool) -> Outcome | None:
 @shared_options(audited=True)
 def undrain(settings: Settings, **selecting: Any) -> None:
     """Lift lbsync's own label, taint and cordon, and put the nodes back in the target pools."""
-    finish(_undrain(settings, _selection(selecting)), json=settings.json)
+    selection = _selection(selecting)
+    run_command(settings, lambda run: _undrain(run, selection))
 
 
-async def _undrain(settings: Settings, selection: Selection) -> int:
-    tally, job = Tally(), None
-    async with stoppable(settings.timeout) as stop, open_clients(settings, writes=True) as clients:
-        job = await Undrain.check(clients, selection, tally)
-        with tally.showing(len(job.controller.statuses()) if job.marked else 0):
-            await job.run()
-    if job is None:
-        raise cut_short(settings, stop)
-    code = report.show_undrain(job, job.result(stopped=bool(stop)), tally, json=settings.json)
-    return Exit.INTERRUPTED if stop.interrupted else code
+async def _undrain(run: Invocation, selection: Selection) -> Result:
+    tally = Tally()
+    job = await Undrain.check(await run.clients(writes=True), selection, tally)
+    with run.until_stopped(), tally.showing(len(job.controller.statuses()) if job.marked else 0):
+        await job.run()
+    result = job.result(stopped=bool(run.stop))
+    code = Exit.OK if result.finished else Exit.DRIFT
+    return Result(
+        "Undrain",
+        code,
+        lambda: {"exitCode": code} | report.undrain_json(job, result, tally),
+        lambda: report.show_undrain(job, result),
+    )

@@ -1,14 +1,16 @@
 """`lbsync explain`."""
 
+from collections.abc import Callable
+
 import click
 
 from lbsync.cli import values
 from lbsync.cli.exit_codes import Exit
 from lbsync.cli.groups import OptionsAnywhere
 from lbsync.cli.options import Settings, option, shared_options
-from lbsync.cli.output import plans, terminal
+from lbsync.cli.output import plans
 from lbsync.cli.output.explain import node_json, service_json, show_node, show_service
-from lbsync.cli.running import finish, open_clients, within_timeout
+from lbsync.cli.running import Invocation, Result, run_command
 from lbsync.core.backend_service import BackendGroup
 from lbsync.core.finding import Finding
 from lbsync.core.parts import Part
@@ -35,17 +37,16 @@ def explain() -> None:
 def node(settings: Settings, name: str) -> None:
     """Why a node is in or out. NAME may also be that of a member whose Node is gone."""
 
-    async def run() -> int:
-        async with open_clients(settings) as clients:
-            snapshot = (
-                await load_cache(clients, Part.TO_REPORT, groups=lambda listed: groups_of_node(listed, name))
-            ).snapshot()
+    async def command(run: Invocation) -> Result:
+        clients = await run.clients()
+        snapshot = (
+            await load_cache(clients, Part.TO_REPORT, groups=lambda listed: groups_of_node(listed, name))
+        ).snapshot()
         about = explain_node(snapshot, settings.scope, name)
-        if not settings.json:
-            show_node(about)
-        return _conclude(settings, "NodeExplanation", node_json(about), doubts_about_node(snapshot, about))
+        doubts = doubts_about_node(snapshot, about)
+        return _result("NodeExplanation", node_json(about), lambda: show_node(about), doubts)
 
-    finish(within_timeout(settings, run()), json=settings.json)
+    run_command(settings, command)
 
 
 @explain.command()
@@ -58,22 +59,22 @@ def service(settings: Settings, name: str, namespace: str | None) -> None:
     def its_groups(listed: Snapshot) -> frozenset[BackendGroup]:
         return listed.groups(service=find_service(listed.services, name, namespace).key)
 
-    async def run() -> int:
-        async with open_clients(settings) as clients:
-            snapshot = (await load_cache(clients, Part.TO_REPORT, groups=its_groups)).snapshot()
+    async def command(run: Invocation) -> Result:
+        clients = await run.clients()
+        snapshot = (await load_cache(clients, Part.TO_REPORT, groups=its_groups)).snapshot()
         about = explain_service(snapshot, settings.scope, find_service(snapshot.services, name, namespace))
-        if not settings.json:
-            show_service(about, "/".join(snapshot.location))
-        doubts = doubts_about_service(snapshot, about.service)
-        return _conclude(settings, "ServiceExplanation", service_json(about), doubts)
+        doubts, where = doubts_about_service(snapshot, about.service), "/".join(snapshot.location)
+        return _result("ServiceExplanation", service_json(about), lambda: show_service(about, where), doubts)
 
-    finish(within_timeout(settings, run()), json=settings.json)
+    run_command(settings, command)
 
 
-def _conclude(settings: Settings, kind: str, body: plans.Json, doubts: list[Finding]) -> Exit:
-    """Any verdict is a success, but one that rests on a failed read is not."""
-    if settings.json:
-        terminal.document(kind, body | {"problems": plans.findings_json(doubts)})
-    else:
+def _result(kind: str, body: plans.Json, show: Callable[[], None], doubts: list[Finding]) -> Result:
+    """Any verdict is a success, unless it rests on a failed read."""
+
+    def text() -> None:
+        show()
         plans.show_findings(doubts)
-    return Exit.FAILED if doubts else Exit.OK
+
+    code = Exit.FAILED if doubts else Exit.OK
+    return Result(kind, code, lambda: body | {"problems": plans.findings_json(doubts)}, text)

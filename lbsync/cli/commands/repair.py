@@ -11,7 +11,7 @@ from lbsync.cli.exit_codes import Exit, exit_code
 from lbsync.cli.options import Settings, option, shared_options
 from lbsync.cli.output import plans, terminal
 from lbsync.cli.output.progress import Tally
-from lbsync.cli.running import cut_short, finish, open_clients, stoppable
+from lbsync.cli.running import Invocation, Result, run_command
 from lbsync.core.parts import Part
 from lbsync.core.plan import Verb
 from lbsync.core.selection import narrow
@@ -59,49 +59,41 @@ def repair(
         click.get_current_context().get_parameter_source("namespace") is ParameterSource.ENVIRONMENT
     )
     request = _RepairRequest(services, namespace, dry_run, force, "LBSYNC_NAMESPACE" if from_variable else "")
-    finish(_repair(settings, request), json=settings.json)
+    run_command(settings, lambda run: _repair(run, request))
 
 
-async def _repair(settings: Settings, request: _RepairRequest) -> int:
-    controller, tally, unverified = None, Tally(), None
-    async with (
-        stoppable(settings.timeout) as stop,
-        open_clients(settings, writes=not request.dry_run) as clients,
-    ):
-        began = clock.now()
-        parts = Part.TO_SYNC | (Part.HEARTBEATS if request.dry_run else Part.OPERATIONS)
-        cache = await load_cache(clients, parts, optional=Part.OPERATIONS)
-        first = cache.snapshot()
-        first.raise_if_none_found()
-        scope = narrow(
-            settings.scope, first.services, request.services, request.namespace, request.narrowed_by
-        )
-        controller = Controller(cache, scope, replace(one_pass.ONE_PASS, force=request.force), tally)
-        report = before = report_dry_run(first, scope, force=request.force, narrowed_by=request.narrowed_by)
-        if not settings.json:
-            _show_start(before, dry_run=request.dry_run)
-        if not request.dry_run:
-            with tally.showing(sum(len(plan.steps) for plan in before.plans)):
-                try:
-                    await one_pass.repair(controller)
-                except OUTAGES as error:
-                    unverified = error
-    if controller is None:
-        raise cut_short(settings, stop)
+async def _repair(run: Invocation, request: _RepairRequest) -> Result:
+    settings, tally = run.settings, Tally()
+    clients = await run.clients(writes=not request.dry_run)
+    began = clock.now()
+    parts = Part.TO_SYNC | (Part.HEARTBEATS if request.dry_run else Part.OPERATIONS)
+    cache = await load_cache(clients, parts, optional=Part.OPERATIONS)
+    first = cache.snapshot()
+    first.raise_if_none_found()
+    scope = narrow(settings.scope, first.services, request.services, request.namespace, request.narrowed_by)
+    controller = Controller(cache, scope, replace(one_pass.ONE_PASS, force=request.force), tally)
+    report = before = report_dry_run(first, scope, force=request.force, narrowed_by=request.narrowed_by)
+    if not settings.json:
+        _show_start(before, dry_run=request.dry_run)
 
     if not request.dry_run:
-        stopped = "Interrupted" if stop.interrupted else f"Timed out after {span(settings.timeout)}"
+        unverified = None
+        with run.until_stopped(), tally.showing(sum(len(plan.steps) for plan in before.plans)):
+            try:
+                await one_pass.repair(controller)
+            except OUTAGES as error:
+                unverified = error
+        stopped = "Interrupted" if run.stop.interrupted else f"Timed out after {span(settings.timeout)}"
         report = report_repair(
             controller,
-            stopped=stopped if stop else "",
+            stopped=stopped if run.stop else "",
             unverified=unverified,
             narrowed_by=request.narrowed_by,
         )
-    code, seconds = Exit.INTERRUPTED if stop.interrupted else exit_code(report.severity), clock.now() - began
-    if settings.json:
-        run = {"dryRun": request.dry_run, "exitCode": code, "seconds": round(seconds, 3)}
-        terminal.document("Repair", first.location._asdict() | run | _json(before, report, tally, controller))
-    else:
+    code = Exit.INTERRUPTED if run.stop.interrupted else exit_code(report.severity)
+    seconds = clock.now() - began
+
+    def show() -> None:
         plans.show_findings(it for it in report.findings if not (request.dry_run and it in before.outages))
         plans.show_skipped(report.not_synced)
         summary = _dry_summary(report) if request.dry_run else _summary(report, tally, seconds)
@@ -111,11 +103,17 @@ async def _repair(settings: Settings, request: _RepairRequest) -> int:
             others = count(len(report.not_checked), "Service")
             summary += f" Not checked: {others} on backend services; see `lbsync status`."
         terminal.say((summary, "bold green" if code is Exit.OK and report.all_well else "bold"))
-    return code
+
+    head = first.location._asdict() | {
+        "dryRun": request.dry_run,
+        "exitCode": code,
+        "seconds": round(seconds, 3),
+    }
+    return Result("Repair", code, lambda: head | _json(before, report, tally, controller), show)
 
 
 def _show_start(report: RepairReport, *, dry_run: bool) -> None:
-    """A real run is about to mend what it can, so it keeps the remedies for the outages that then remain."""
+    """Shows the outages and the plan. A real run leaves out the remedies, since it may end the outages."""
     if dry_run or any(plan.steps for plan in report.plans):
         plans.show_findings(each if dry_run else replace(each, remedy="") for each in report.outages)
     plans.show_plans(report.plans, report.snapshot.desired)
@@ -145,22 +143,22 @@ def _dry_summary(report: RepairReport) -> str:
     planned = report.plans
     changing = [plan for plan in planned if plan.steps]
     if not changing:
-        return f"Dry run: {_standing(report)}"
+        return f"Dry run: {_sync_state(report)}"
     writes = count(sum(len(plan.steps) for plan in changing), "write")
     return f"Dry run: would make {writes} to {len(changing):,} of {count(len(planned), 'target pool')}."
 
 
 def _summary(report: RepairReport, tally: Tally, seconds: float) -> str:
     if not tally.writes:
-        return _standing(report)
+        return _sync_state(report)
     return (
         f"Changed {count(len(tally.changed), 'target pool')} in {span(seconds)}: "
         f"{count(tally.members[Verb.ADD], 'member')} added and {tally.members[Verb.REMOVE]:,} removed, "
-        f"in {count(tally.writes, 'write')}. {_standing(report)}"
+        f"in {count(tally.writes, 'write')}. {_sync_state(report)}"
     )
 
 
-def _standing(report: RepairReport) -> str:
+def _sync_state(report: RepairReport) -> str:
     if not (report.plans or any(report.snapshot.ours())):
         return "There is no target pool to sync."
     standing = plans.in_sync(report.plans, report.snapshot)

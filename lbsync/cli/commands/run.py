@@ -12,7 +12,7 @@ import structlog
 from lbsync import __version__
 from lbsync.cli import values
 from lbsync.cli.options import Settings, option, pod_namespace, shared_options
-from lbsync.cli.running import finish, open_clients, until_stopped
+from lbsync.cli.running import open_clients, run_server
 from lbsync.daemon.manager import Manager, ManagerOptions
 from lbsync.telemetry.metrics import new_registry
 from lbsync.telemetry.server import serve
@@ -67,7 +67,7 @@ def run(
         gate_timeout=gate_timeout,
         start_within=settings.timeout,
     )
-    finish(until_stopped(_serve(settings, options, metrics_address)))
+    run_server(_serve(settings, options, metrics_address))
 
 
 async def _serve(settings: Settings, options: ManagerOptions, address: tuple[str | None, int]) -> None:
@@ -76,7 +76,7 @@ async def _serve(settings: Settings, options: ManagerOptions, address: tuple[str
     log.info("Starting", version=__version__, identity=options.identity)
     async with serve(address, registry, ready=lambda: daemon is not None and daemon.ready):
         if not options.dry_run:
-            # It takes seconds, which must come out of neither a health check nor the first repair.
+            # This import takes seconds. Done here, it delays neither a health check nor the first repair.
             await asyncio.to_thread(importlib.import_module, "lbsync.gce.mutations")
         async with open_clients(settings, writes=not options.dry_run) as clients:
             gc.freeze()  # Else each full collection walks the libraries' million objects.

@@ -1,7 +1,5 @@
 """`lbsync status`."""
 
-import contextlib
-import io
 import time
 from collections.abc import Callable
 
@@ -9,11 +7,11 @@ import click
 from click.core import ParameterSource
 
 from lbsync.cli import values
-from lbsync.cli.exit_codes import Exit, exit_code
+from lbsync.cli.exit_codes import exit_code
 from lbsync.cli.options import Settings, option, shared_options
-from lbsync.cli.output import terminal
+from lbsync.cli.output.live import LiveView
 from lbsync.cli.output.status import show_status, status_json
-from lbsync.cli.running import cut_short, finish, open_clients, stoppable, within_timeout
+from lbsync.cli.running import Invocation, Result, run_command
 from lbsync.core.ownership import Scope
 from lbsync.core.selection import narrow
 from lbsync.state.snapshot import Snapshot
@@ -39,48 +37,32 @@ def status(settings: Settings, services: tuple[str, ...], namespace: str | None,
         return narrow(settings.scope, snapshot.services, services, namespace)
 
     if not watch:
-        finish(within_timeout(settings, _status(settings, scope_of)), json=settings.json)
+        run_command(settings, lambda run: _status(run, scope_of))
     if settings.json:
         raise click.UsageError("--watch is for people. For JSON, leave it out and run the command again.")
-    for_ever = click.get_current_context().get_parameter_source("timeout") is ParameterSource.DEFAULT
-    finish(_watch(settings, scope_of, None if for_ever else settings.timeout))
+    timed = click.get_current_context().get_parameter_source("timeout") is not ParameterSource.DEFAULT
+    run_command(settings, lambda run: _watch(run, scope_of), timed=timed)
 
 
-async def _status(settings: Settings, scope_of: ScopeOf) -> int:
-    async with open_clients(settings) as clients:
-        report = await read_status(clients, scope_of, settings.lease_namespace)
+async def _status(run: Invocation, scope_of: ScopeOf) -> Result:
+    report = await read_status(await run.clients(), scope_of, run.settings.lease_namespace)
     code = exit_code(report.severity)
-    if settings.json:
-        where = report.snapshot.location._asdict()
-        terminal.document("Status", {**where, "exitCode": code, **status_json(report)})
-    else:
-        show_status(report)
-    return code
+    head = {**report.snapshot.location._asdict(), "exitCode": code}
+    return Result("Status", code, lambda: head | status_json(report), lambda: show_status(report))
 
 
-async def _watch(settings: Settings, scope_of: ScopeOf, timeout: float | None) -> int:
+async def _watch(run: Invocation, scope_of: ScopeOf) -> Result:
     """Ends with the exit code of the last view."""
     last: StatusReport | None = None
-    printed = ""
 
     def show(report: StatusReport) -> None:
-        nonlocal last, printed
-        last, heading = report, (f"lbsync status at {time.strftime('%H:%M:%S')}. Ctrl-C ends it.", "dim")
-        if terminal.live(stderr=False):
-            with terminal.redrawn():
-                terminal.say(heading)
-                show_status(report, brief=True)
-            return
-        with contextlib.redirect_stdout(io.StringIO()) as page:
+        nonlocal last
+        last = report
+        with view.page(f"lbsync status at {time.strftime('%H:%M:%S')}. Ctrl-C ends it."):
             show_status(report, brief=True)
-        if page.getvalue() != printed:
-            printed = page.getvalue()
-            terminal.say(heading)
-            show_status(report, brief=True)
-            terminal.say()
 
-    async with stoppable(timeout) as stop, open_clients(settings) as clients:
-        await StatusWatch(clients, scope_of, settings.lease_namespace).run(show)
+    with LiveView() as view, run.until_stopped():
+        await StatusWatch(await run.clients(), scope_of, run.settings.lease_namespace).run(show)
     if last is None:
-        raise cut_short(settings, stop)
-    return Exit.INTERRUPTED if stop.interrupted else exit_code(last.severity)
+        raise run.no_result()
+    return Result("Status", exit_code(last.severity))

@@ -11,7 +11,7 @@ from lbsync.cli.exit_codes import Exit
 from lbsync.cli.options import output_options
 from lbsync.cli.output import terminal
 from lbsync.cli.output.timeline import show_story, story_json
-from lbsync.cli.running import finish
+from lbsync.cli.running import Result, finish
 from lbsync.core.problem import Problem
 from lbsync.timeline.records import read_logs
 from lbsync.timeline.story import tell_story
@@ -26,10 +26,10 @@ def timeline(files: tuple[str, ...], output: str) -> None:
 
     Each FILE was written by --audit-log; - is stdin. It reaches no cluster.
     """
-    finish(_timeline(files, json=output == "json"), json=output == "json")
+    finish(_timeline(files), json=output == "json")
 
 
-async def _timeline(files: Sequence[str], *, json: bool) -> int:
+async def _timeline(files: Sequence[str]) -> Result:
     try:
         logs = read_logs(_opened(files))
     except OSError as error:
@@ -43,11 +43,8 @@ async def _timeline(files: Sequence[str], *, json: bool) -> int:
             "Give a file that --audit-log wrote. It stays empty until something changes.",
         )
     story = tell_story(logs.records)
-    if json:
-        terminal.document("Timeline", story_json(story) | {"damagedLines": logs.damaged})
-    else:
-        show_story(story)
-    return Exit.OK
+    damaged = {"damagedLines": logs.damaged}
+    return Result("Timeline", Exit.OK, lambda: story_json(story) | damaged, lambda: show_story(story))
 
 
 def _opened(files: Sequence[str]) -> Iterator[tuple[str, BinaryIO]]:

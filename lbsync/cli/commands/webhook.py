@@ -8,7 +8,7 @@ import click
 from lbsync.cli import open_files, values
 from lbsync.cli.guard_options import cluster_option, ignore_option
 from lbsync.cli.options import Settings, option, pod_namespace, shared_options
-from lbsync.cli.running import finish, open_cluster, open_gce, until_stopped
+from lbsync.cli.running import open_cluster, open_gce, run_server
 from lbsync.kube.access_rules import WEBHOOK_CONFIGURATION, WEBHOOK_SECRET
 from lbsync.webhook.admission import AdmissionOptions
 from lbsync.webhook.certificates.secret import Names
@@ -84,4 +84,4 @@ def webhook(
             options, functools.partial(open_gce, settings), functools.partial(open_cluster, settings)
         )
 
-    finish(until_stopped(serve()))
+    run_server(serve())

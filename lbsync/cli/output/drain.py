@@ -24,7 +24,7 @@ from lbsync.sync.listener import Listener, Write
 from lbsync.util import clock
 from lbsync.util.wording import count, span, summarize_names
 
-_SOONEST, _LATEST = 5.0, 60.0
+_SECONDS_IF_CHANGED, _SECONDS_IF_UNCHANGED = 5.0, 60.0
 
 
 EXIT_CODES = {
@@ -54,22 +54,25 @@ def show_preview(
     steps = [
         (preview.unmarked, f"Cordon {summarize_names(preview.nodes)}."),
         (preview.additions, f"Add the remaining nodes to {target_pools(preview.additions)}."),
-        (preview.surges, f"Restart the rollout of {_some([it.key for it in preview.surges], 'Deployment')}."),
-        (preview.evictions, f"Evict {_some(preview.evictions, 'pod')}, {pace}."),
+        (
+            preview.surges,
+            f"Restart the rollout of {_named([it.key for it in preview.surges], 'Deployment')}.",
+        ),
+        (preview.evictions, f"Evict {_named(preview.evictions, 'pod')}, {pace}."),
         (
             others,
-            f"Wait for {count(others, 'pod') if options.evict else _some(preview.pods, 'pod')} to be moved.",
+            f"Wait for {count(others, 'pod') if options.evict else _named(preview.pods, 'pod')} to be moved.",
         ),
-        (preview.ending, f"Wait for {_some(preview.ending, 'terminating pod')} to end."),
+        (preview.ending, f"Wait for {_named(preview.ending, 'terminating pod')} to end."),
         (preview.unmarked, "Label each node for exclusion once its Services are served elsewhere."),
         (preview.removals, f"Remove the nodes from {target_pools(preview.removals)}."),
         (
             preview.backends,
-            f"Wait for Google to remove them from {_some(preview.backends, 'other load balancer')}.",
+            f"Wait for Google to remove them from {_named(preview.backends, 'other load balancer')}.",
         ),
         (
             preview.draining,
-            f"Wait for the connections of {_some(preview.draining, 'load balancer')} to drain.",
+            f"Wait for the connections of {_named(preview.draining, 'load balancer')} to drain.",
         ),
     ]
     for number, text in enumerate((text for needed, text in steps if needed and preview.has_work), 1):
@@ -86,8 +89,8 @@ def show_preview(
         say(("Warning: ", "yellow"), f"{warning.message} {warning.remedy}".rstrip())
 
 
-class Writes(Listener):
-    """Counts in silence: a drain cannot know how many writes it will take."""
+class WriteCounter(Listener):
+    """Counts writes. It shows no bar, since a drain does not know their total in advance."""
 
     count = 0
 
@@ -95,29 +98,35 @@ class Writes(Listener):
         self.count += 1
 
 
-class Narrator:
-    """Tells at once of a wait that may need a person, of other news every few seconds, and else rarely."""
+class ProgressPrinter:
+    """Prints what a drain waits for.
+
+    A new wait that may need a person is printed at once, another change within seconds, and no change once
+    a minute.
+    """
 
     def __init__(self, job: Drain) -> None:
         self._job = job
-        self._began, self._told_at = clock.now(), -math.inf
-        self._told: list[str] = []
+        self._began, self._printed_at = clock.now(), -math.inf
+        self._printed: list[str] = []
         self._causes: set[str] = set()
 
     def __call__(self) -> None:
         job, now = self._job, clock.now()
-        lines = [_standing(job), *(waiting.message for waiting in job.waiting)]
+        lines = [_progress_line(job), *(waiting.message for waiting in job.waiting)]
         new = {waiting.code for waiting in job.waiting} - self._causes
         urgent = {waiting.code for waiting in job.waiting if waiting.severity is Severity.WARNING}
-        due = now >= self._told_at + (_LATEST if lines == self._told else _SOONEST)
+        due = now >= self._printed_at + (
+            _SECONDS_IF_UNCHANGED if lines == self._printed else _SECONDS_IF_CHANGED
+        )
         if not job.waiting or not (due or new & urgent):
             return
         terminal.tell((f"[{span(round(now - self._began))}] ", "dim"), lines[0])
         for waiting in job.waiting:
             # An ordinary wait gets its remedy once nothing has changed for a while.
-            needed = waiting.code in new if waiting.code in urgent else lines == self._told
+            needed = waiting.code in new if waiting.code in urgent else lines == self._printed
             terminal.tell(f"  {waiting.message} {waiting.remedy * needed}".rstrip())
-        self._told, self._told_at = lines, now
+        self._printed, self._printed_at = lines, now
         self._causes |= new
 
 
@@ -146,7 +155,7 @@ def show_outcome(job: Drain, selection: Selection, outcome: Outcome, seconds: fl
             why = (
                 "Interrupted" if outcome is Outcome.INTERRUPTED else f"Timed out after {span(round(seconds))}"
             )
-            terminal.say((f"{why}. {_standing(job)}", "bold"))
+            terminal.say((f"{why}. {_progress_line(job)}", "bold"))
             for waiting in job.waiting:
                 terminal.say(f"  {waiting.message} {waiting.remedy}".rstrip())
             terminal.say("Run the same command to go on, or `lbsync undrain` to put the nodes back.")
@@ -231,25 +240,23 @@ def drain_json(job: Drain, outcome: Outcome, writes: int, seconds: float) -> dic
     }
 
 
-def show_undrain(job: Undrain, result: UndrainResult, tally: Tally, *, json: bool) -> Exit:
+def undrain_json(job: Undrain, result: UndrainResult, tally: Tally) -> dict[str, Any]:
+    return {
+        "nodes": [node.name for node in job.nodes],
+        "unmarked": job.marked,
+        "writes": tally.writes,
+        "added": tally.members[Verb.ADD],
+        "keptOut": [{"name": name, "reason": reason} for name, reason in result.kept_out.items()],
+        "missingFrom": result.missing_from,
+    }
+
+
+def show_undrain(job: Undrain, result: UndrainResult) -> None:
     kept_out, lacking = result.kept_out, result.missing_from
-    code = Exit.OK if result.finished else Exit.DRIFT
-    if json:
-        body = {
-            "exitCode": code,
-            "nodes": [node.name for node in job.nodes],
-            "unmarked": job.marked,
-            "writes": tally.writes,
-            "added": tally.members[Verb.ADD],
-            "keptOut": [{"name": name, "reason": reason} for name, reason in kept_out.items()],
-            "missingFrom": lacking,
-        }
-        terminal.document("Undrain", body)
-        return code
     for reason in dict.fromkeys(kept_out.values()):
         names = [name for name, why in kept_out.items() if why == reason]
         terminal.say(("Warning: ", "yellow"), f"Not put back: {summarize_names(names, 3)} ({reason}).")
-    if code is Exit.OK:
+    if result.finished:
         lifted = (
             f"Lifted the drain from {count(len(job.marked), 'node')}" if job.marked else "No node was drained"
         )
@@ -257,20 +264,19 @@ def show_undrain(job: Undrain, result: UndrainResult, tally: Tally, *, json: boo
         terminal.say((f"{lifted}; {back} in all target pools that lbsync may write to.", "bold green"))
         if job.marked and (others := job.left_to_google):
             terminal.say(
-                f"Not waited for: Google puts them back in {_some(others, 'other load balancer')}, "
+                f"Not waited for: Google puts them back in {_named(others, 'other load balancer')}, "
                 "which can take minutes. See `lbsync status`."
             )
     else:
         where = f" The nodes are not yet back in {target_pools(lacking)}." if lacking else ""
         terminal.say((f"Not finished.{where} Run `lbsync undrain` again.", "bold"))
-    return code
 
 
-def _standing(job: Drain) -> str:
+def _progress_line(job: Drain) -> str:
     nodes, evicted = job.runner.nodes, job.runner.memory.evicted
     labelled = sum(map(marks.taken_out, nodes))
     return f"{labelled:,} of {count(len(nodes), 'node')} labelled, {count(evicted, 'pod')} evicted."
 
 
-def _some(names: Collection[str], noun: str) -> str:
+def _named(names: Collection[str], noun: str) -> str:
     return f"{count(len(names), noun)} ({summarize_names(names)})"

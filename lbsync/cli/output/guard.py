@@ -1,15 +1,13 @@
-"""The guard's findings as text, as JSON and as an exit code."""
+"""The guard's report, as text and as JSON."""
 
-from dataclasses import dataclass
-from itertools import zip_longest
 from typing import Any
 
-from lbsync.cli.exit_codes import Exit, worst
+from lbsync.cli.exit_codes import Exit, exit_code
 from lbsync.cli.output import terminal
 from lbsync.cli.output.plans import kind_json
 from lbsync.core.load_balancer import Reference
-from lbsync.core.problem import Problem
-from lbsync.guard.result import GuardResult, GuardVerdict
+from lbsync.guard.report import CheckedNodePool, GuardReport
+from lbsync.guard.result import GuardVerdict
 from lbsync.guard.target import Target
 from lbsync.guard.terraform import PlannedRemoval
 from lbsync.util.wording import clip
@@ -18,59 +16,23 @@ _STYLES = {Exit.OK: "green", Exit.REFUSED: "bold red", Exit.FAILED: "bold red"}
 _OUTCOMES = {Exit.OK: "clear", Exit.REFUSED: "refused", Exit.FAILED: "unknown"}
 
 
-@dataclass(slots=True)
-class Report:
-    """The guard's results for all the node pools of one command."""
-
-    findings: list[GuardResult]
-    removals: list[PlannedRemoval]
-    """The plan's entry for each finding, when there is a plan."""
-    gated: list[PlannedRemoval]
-    skip_other_clusters: bool
-    mismatch: Problem | None = None
-    """Set when the command would act on something other than what was to be checked."""
-
-    @property
-    def code(self) -> Exit:
-        return Exit.REFUSED if self.mismatch else worst(*map(self.code_of, self.findings))
-
-    def code_of(self, finding: GuardResult) -> Exit:
-        if finding.verdict is GuardVerdict.OTHER_CLUSTER:
-            return Exit.OK if self.skip_other_clusters else Exit.FAILED
-        return {GuardVerdict.CLEAR: Exit.OK, GuardVerdict.REFUSED: Exit.REFUSED}.get(
-            finding.verdict, Exit.FAILED
-        )
-
-    def remedy_of(self, finding: GuardResult) -> str:
-        if finding.verdict is GuardVerdict.REFUSED and finding.clearance.stranded:
-            return f"{finding.remedy} To delete it with those pods on it, give --accept-outage."
-        if finding.verdict is not GuardVerdict.OTHER_CLUSTER or self.skip_other_clusters:
-            return finding.remedy
-        if self.removals:
-            return "Check it with that cluster's --context and --cluster, and give --skip-other-clusters."
-        return "Choose its cluster with --context, or check --instance-group."
-
-    def entries(self) -> list[tuple[GuardResult, PlannedRemoval | None]]:
-        return list(zip_longest(self.findings, self.removals)) if self.findings else []
-
-
-def text(report: Report) -> None:
+def show_guard(report: GuardReport) -> None:
     if report.mismatch:
-        terminal.say((report.mismatch.cause, _STYLES[Exit.REFUSED]))
+        terminal.say((report.mismatch.message, _STYLES[Exit.REFUSED]))
         terminal.say(report.mismatch.remedy)
-    elif not (report.findings or report.gated):
+    elif not (report.checked or report.gated):
         terminal.say("The plan takes no node pool away.")
-    for waved in report.gated:
-        name = clip(waved.target.name, 80)
-        terminal.say(_heading(waved), f'Node pool "{name}" is left to its gate, which drains it first.')
-    for finding, removal in report.entries():
-        code = report.code_of(finding)
+    for removal in report.gated:
+        name = clip(removal.target.name, 80)
+        terminal.say(_heading(removal), f'Node pool "{name}" is left to its gate, which drains it first.')
+    for each in report.checked:
+        code = exit_code(each.finding.severity)
         write = terminal.tell if code is Exit.FAILED else terminal.say
-        skipped = " It was not checked." * (finding.verdict is GuardVerdict.OTHER_CLUSTER)
-        write(_heading(removal), (finding.message + skipped, _STYLES[code]))
-        if remedy := report.remedy_of(finding):
-            write(remedy)
-        for warning in finding.warnings:
+        skipped = " It was not checked." * (each.result.verdict is GuardVerdict.OTHER_CLUSTER)
+        write(_heading(each.removal), (each.finding.message + skipped, _STYLES[code]))
+        if each.finding.remedy:
+            write(each.finding.remedy)
+        for warning in each.result.warnings:
             terminal.tell(("Warning: ", "yellow"), warning)
 
 
@@ -78,29 +40,31 @@ def _heading(removal: PlannedRemoval | None) -> str:
     return f"{clip(removal.address, 200)} ({removal.action}): " if removal else ""
 
 
-def document(report: Report) -> None:
-    node_pools = [
-        _identity(finding.target, removal)
-        | {
-            "verdict": finding.verdict,
-            "message": finding.message,
-            "remedy": report.remedy_of(finding),
-            "warnings": finding.warnings,
-            "vms": sorted(map(str, finding.vms)),
-            "targetPools": [_reference(it) for it in finding.references if it.load_balancer.is_target_pool],
-            "backendServices": [
-                _reference(it) for it in finding.references if not it.load_balancer.is_target_pool
-            ],
-            "notChecked": sorted(each.label for each in finding.clearance.unread),
-            "stranded": finding.clearance.stranded,
-        }
-        for finding, removal in report.entries()
-    ]
-    node_pools += [_identity(removal.target, removal) | {"verdict": "gated"} for removal in report.gated]
-    mismatch = report.mismatch and {"message": report.mismatch.cause, "remedy": report.mismatch.remedy}
-    terminal.document(
-        "Guard", {"verdict": _OUTCOMES[report.code], "mismatch": mismatch, "nodePools": node_pools}
-    )
+def guard_json(report: GuardReport) -> dict[str, Any]:
+    gated = [_identity(removal.target, removal) | {"verdict": "gated"} for removal in report.gated]
+    return {
+        "verdict": _OUTCOMES[exit_code(report.severity)],
+        "mismatch": report.mismatch
+        and {"message": report.mismatch.message, "remedy": report.mismatch.remedy},
+        "nodePools": [*map(_node_pool, report.checked), *gated],
+    }
+
+
+def _node_pool(checked: CheckedNodePool) -> dict[str, Any]:
+    result = checked.result
+    return _identity(result.target, checked.removal) | {
+        "verdict": result.verdict,
+        "message": checked.finding.message,
+        "remedy": checked.finding.remedy,
+        "warnings": result.warnings,
+        "vms": sorted(map(str, result.vms)),
+        "targetPools": [_reference(it) for it in result.references if it.load_balancer.is_target_pool],
+        "backendServices": [
+            _reference(it) for it in result.references if not it.load_balancer.is_target_pool
+        ],
+        "notChecked": sorted(each.label for each in result.clearance.unread),
+        "stranded": result.clearance.stranded,
+    }
 
 
 def _identity(target: Target, removal: PlannedRemoval | None) -> dict[str, Any]:

@@ -96,7 +96,7 @@ def skipped_json(skipped: Mapping[str, str]) -> list[Json]:
 
 
 def in_sync(plans: Sequence[Plan], snapshot: Snapshot) -> str:
-    """It counts the cluster's target pools that were left out, so that a part never reads as the whole."""
+    """Says how many target pools are in sync, and how many of the cluster's were left out of that count."""
     standing = f"{sum(plan.verified for plan in plans):,} of {count(len(plans), 'target pool')} in sync"
     left_out = target_pools_left_out(snapshot, plans)
     return f"{standing} ({left_out:,} more left out)" if left_out else standing

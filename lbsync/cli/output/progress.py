@@ -23,12 +23,12 @@ class Tally(Listener):
         self.changed: set[str] = set()
         self._expected = 0
         self._bar: tuple[bars.Progress, bars.TaskID] | None = None
-        self._told = 0.0
+        self._printed_at = 0.0
 
     @contextlib.contextmanager
     def showing(self, expected_writes: int) -> Iterator[None]:
-        self._expected, self._told = expected_writes, clock.now()
-        if not (expected_writes and terminal.live()):
+        self._expected, self._printed_at = expected_writes, clock.now()
+        if not (expected_writes and terminal.can_redraw()):
             yield
             return
         columns = (
@@ -52,6 +52,6 @@ class Tally(Listener):
         if self._bar:
             bar, task = self._bar
             bar.update(task, completed=self.writes, total=total)
-        elif clock.now() - self._told > _SECONDS_BETWEEN_LINES:
-            self._told = clock.now()
+        elif clock.now() - self._printed_at > _SECONDS_BETWEEN_LINES:
+            self._printed_at = clock.now()
             terminal.tell(f"{self.writes:,} of {total:,} writes done")

@@ -1,14 +1,14 @@
 """Results on stdout, progress on stderr. Text is never read as markup, so any name is safe to print."""
 
 import contextlib
-import io
 import json
 import os
 import re
 import sys
 import time
 from collections.abc import Iterator
-from typing import Any, TextIO
+from contextvars import ContextVar
+from typing import Any
 
 import click
 from rich.cells import cell_len, set_cell_size
@@ -23,10 +23,10 @@ from lbsync.util.wording import printable
 STARTED_AT = "lbsync.started_at"
 """The key, in click's context, of the Unix time at which the command began."""
 _NARROWEST_COLUMN = 30
-_HOME, _CLEAR_LINE, _CLEAR_BELOW = "\x1b[H", "\x1b[K", "\x1b[J"
 _SENTENCES = frozenset({"cause", "message", "reason", "remedy", "summary", "warnings"})
 # Two spaces separate columns, so within a cell they would pass for the start of the next.
 _GAP = re.compile(r"(?<=\S) {2,}")
+_collected: ContextVar[list[Text] | None] = ContextVar("collected", default=None)
 
 Part = str | tuple[str, str]
 """Text, or text and its rich style."""
@@ -37,7 +37,7 @@ def console(*, stderr: bool = False) -> Console:
     return Console(stderr=stderr, force_terminal=not plain, markup=False, emoji=False, highlight=False)
 
 
-def live(*, stderr: bool = True) -> bool:
+def can_redraw(*, stderr: bool = True) -> bool:
     """Whether the stream can show something that changes, such as a progress bar."""
     screen = console(stderr=stderr)
     return screen.is_terminal and not screen.is_dumb_terminal
@@ -55,12 +55,11 @@ def say(*parts: Part, hang: int | None = None) -> None:
 def say_command(command: str, indent: int) -> None:
     """A line for a shell. It can be pasted however it is wrapped."""
     screen, line = console(), _line(" " * indent, (command, "cyan"))
-    for part in wrap_command(line, _width(screen), indent + 2):
-        screen.print(part, soft_wrap=True)
+    _write(screen, wrap_command(line, _width(screen), indent + 2))
 
 
 def tell(*parts: Part) -> None:
-    """One line of progress."""
+    """One line on stderr: progress, a warning or an error."""
     _print(console(stderr=True), _line(*parts))
 
 
@@ -79,27 +78,26 @@ def table(header: list[str], rows: list[list[str]], indent: str = "") -> None:
 
 
 @contextlib.contextmanager
-def redrawn() -> Iterator[None]:
-    """What the block says takes the place of all that the terminal shows. What does not fit is left out."""
-    screen = console()
-    with contextlib.redirect_stdout(_Screenful(sys.stdout)) as page:
-        yield
-    lines = page.getvalue().splitlines()
-    if len(lines) >= screen.height:
-        lines[screen.height - 2 :] = [f"({len(lines) - screen.height + 2} more lines do not fit.)"]
-    # Each line is overwritten in place: clearing the screen first would make it flicker.
-    sys.stdout.write(_HOME + "".join(f"{line}{_CLEAR_LINE}\n" for line in lines) + _CLEAR_BELOW)
+def collected() -> Iterator[list[Text]]:
+    """Within the block, lines for stdout go into this list instead."""
+    lines: list[Text] = []
+    token = _collected.set(lines)
+    try:
+        yield lines
+    finally:
+        _collected.reset(token)
 
 
-class _Screenful(io.StringIO):
-    """Collects text that is meant for a terminal."""
+def say_collected(lines: list[Text]) -> None:
+    _write(console(), lines)
 
-    def __init__(self, terminal: TextIO) -> None:
-        super().__init__()
-        self._terminal = terminal
 
-    def isatty(self) -> bool:
-        return self._terminal.isatty()
+def _write(screen: Console, lines: list[Text]) -> None:
+    if not screen.stderr and (page := _collected.get()) is not None:
+        page.extend(lines)
+        return
+    for line in lines:
+        screen.print(line, soft_wrap=True)
 
 
 def _width(screen: Console) -> int:
@@ -109,8 +107,7 @@ def _width(screen: Console) -> int:
 def _print(screen: Console, line: Text, hang: int | None = None) -> None:
     if hang is None:
         hang = len(line.plain) - len(line.plain.lstrip()) + 2
-    for part in wrap(line, _width(screen), hang) if line.cell_len > _width(screen) else [line]:
-        screen.print(part, soft_wrap=True)
+    _write(screen, wrap(line, _width(screen), hang) if line.cell_len > _width(screen) else [line])
 
 
 def _line(*parts: Part) -> Text:
@@ -122,7 +119,9 @@ def _line(*parts: Part) -> Text:
 def document(kind: str, body: dict[str, Any]) -> None:
     """The whole result of `-o json`."""
     times = {"startedAt": timestamp(_started_at()), "endedAt": timestamp(time.time())}
-    click.echo(json.dumps({"apiVersion": API_VERSION, "kind": kind, **times, **_completed(body)}, indent=2))
+    click.echo(
+        json.dumps({"apiVersion": API_VERSION, "kind": kind, **times, **_with_options(body)}, indent=2)
+    )
 
 
 def _started_at() -> float:
@@ -130,12 +129,12 @@ def _started_at() -> float:
     return float((context.meta if context else {}).get(STARTED_AT, time.time()))
 
 
-def _completed(value: Any, key: str = "") -> Any:
-    """Gives the commands in a document's sentences the options that chose the cluster."""
+def _with_options(value: Any, key: str = "") -> Any:
+    """Adds the options that chose the cluster to each command that a document's messages quote."""
     if isinstance(value, dict):
-        return {name: _completed(each, name) for name, each in value.items()}
+        return {name: _with_options(each, name) for name, each in value.items()}
     if isinstance(value, list | tuple):
-        return [_completed(each, key) for each in value]
+        return [_with_options(each, key) for each in value]
     return with_cluster_options(value) if isinstance(value, str) and key in _SENTENCES else value
 
 

@@ -1,0 +1,56 @@
+"""A view that is kept up to date, as for `status --watch`."""
+
+import contextlib
+from collections.abc import Iterator
+
+from rich.live import Live
+from rich.text import Text
+
+from lbsync.cli.output import terminal
+
+
+class LiveView(contextlib.AbstractContextManager["LiveView"]):
+    """On a terminal each page replaces the last. Elsewhere a page is appended, if it differs."""
+
+    def __init__(self) -> None:
+        # On the alternate screen each page is drawn from the top, so a log line cannot displace it.
+        self._live = Live(
+            console=terminal.console(),
+            screen=True,
+            auto_refresh=False,
+            redirect_stdout=False,
+            redirect_stderr=False,
+        )
+        self._heading = ""
+        self._lines: list[Text] | None = None
+
+    @contextlib.contextmanager
+    def page(self, heading: str) -> Iterator[None]:
+        """What the block passes to `terminal.say` and `terminal.table` is the next page."""
+        with terminal.collected() as lines:
+            yield
+        changed, self._heading, self._lines = lines != self._lines, heading, lines
+        if terminal.can_redraw(stderr=False):
+            self._live.start()  # Not before the first page: signing in may need the terminal.
+            self._live.update(self._fit([Text(heading, "dim"), *lines]), refresh=True)
+        elif changed:
+            self._print()
+            terminal.say()
+
+    def __exit__(self, *_: object) -> None:
+        """The last page stays on the terminal."""
+        if self._live.is_started:
+            self._live.stop()
+            self._print()
+
+    def _print(self) -> None:
+        terminal.say((self._heading, "dim"))
+        terminal.say_collected(self._lines or [])
+
+    def _fit(self, page: list[Text]) -> Text:
+        screen = self._live.console
+        lines = list(Text("\n").join(page).wrap(screen, screen.width))
+        if len(lines) >= screen.height:
+            room = screen.height - 2
+            lines[room:] = [Text(f"({len(lines) - room} more lines do not fit.)")]
+        return Text("\n").join(lines)
