@@ -111,7 +111,7 @@ class AuditLogs:
 
 
 def read_logs(files: Iterable[tuple[str, BinaryIO]]) -> AuditLogs:
-    """Other lines are passed over, so a pod's whole log will do. A record in two files counts once."""
+    """Reads the audit records and skips other lines, so a pod's whole log will do. Duplicates count once."""
     found, seen, room = AuditLogs(), set[int](), MAX_BYTES
     for name, file in files:
         data = file.read(room + 1)
@@ -132,7 +132,7 @@ def read_logs(files: Iterable[tuple[str, BinaryIO]]) -> AuditLogs:
 
 
 def _candidates(text: str) -> Iterator[tuple[int, str]]:
-    """`kubectl logs --prefix` and `--timestamps` put words before each line."""
+    """The lines that may be records, without the prefix from `kubectl logs --prefix` or `--timestamps`."""
     for number, line in enumerate(text.split("\n"), 1):
         if (start := line.find("{")) >= 0 and (KIND in line or line.startswith('{"apiVersion"')):
             yield number, line[start:].strip()

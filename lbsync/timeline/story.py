@@ -10,13 +10,13 @@ from lbsync.telemetry.audit import AuditAction
 from lbsync.timeline.records import AuditRecord
 
 # Records that are alike and follow each other within this many seconds are one episode.
-_LULL = 15.0
+_EPISODE_GAP = 15.0
 _OUTAGES = {state.value for state in Reachability if state.outage}
 
 
 @dataclass(slots=True)
 class Episode:
-    """A run of records that say the same of different objects, such as one wave of writes."""
+    """Similar records about different objects that are close in time, such as one wave of writes."""
 
     first: AuditRecord
     end: datetime
@@ -34,7 +34,7 @@ class Downtime:
     ongoing: bool = True
     """The logs do not have its recovery. `end` is then the last record of a process that saw it."""
     began_earlier: bool = False
-    """It was there when lbsync first looked."""
+    """The outage had already begun when lbsync first saw the Service."""
 
     @property
     def seconds(self) -> float:
@@ -80,31 +80,34 @@ def tell_story(records: Sequence[AuditRecord]) -> Story:
     """`records` are in the order of their times, and there is at least one."""
     outages: defaultdict[str, list[Downtime]] = defaultdict(list)
     states: dict[str, str] = {}
-    news = []
-    last_heard = {record.actor.run: record.time for record in records}
-    witnesses: defaultdict[str | None, set[str]] = defaultdict(set)
+    events = []
+    last_record_at = {record.actor.run: record.time for record in records}
+    runs_that_saw_it: defaultdict[str | None, set[str]] = defaultdict(set)
     for record in records:
         if record.state in _OUTAGES and not record.standby:
-            witnesses[record.service].add(record.actor.run)
+            runs_that_saw_it[record.service].add(record.actor.run)
         if record.action != AuditAction.SERVICE_STATE:
-            news.append(record)
-        elif record.service and _is_news(record, states.get(record.service)):
+            events.append(record)
+        elif record.service and _changes_state(record, states.get(record.service)):
             states[record.service] = record.state
             _note_state(outages[record.service], record)
-            news.append(record)
+            events.append(record)
     for key, each in outages.items():
         if each and each[-1].ongoing:
-            each[-1].end = max(last_heard[run] for run in witnesses[key])
+            each[-1].end = max(last_record_at[run] for run in runs_that_saw_it[key])
     worst_first = sorted(
         (key for key in outages if outages[key]), key=lambda key: (-seconds_down(outages[key]), key)
     )
     return Story(
-        records[0].time, records[-1].time, _episodes(news), {key: outages[key] for key in worst_first}
+        records[0].time, records[-1].time, _episodes(events), {key: outages[key] for key in worst_first}
     )
 
 
-def _is_news(record: AuditRecord, known: str | None) -> bool:
-    """Several processes report the same change. A standby learns of a repair late, so it opens no outage."""
+def _changes_state(record: AuditRecord, known: str | None) -> bool:
+    """Whether the record changes the Service's known state.
+
+    Several processes report the same change. A standby learns of a repair late, so it opens no outage.
+    """
     return record.state != known and not (
         record.standby and (record.state in _OUTAGES or known not in _OUTAGES)
     )
@@ -115,7 +118,7 @@ def _note_state(outages: list[Downtime], record: AuditRecord) -> None:
     if record.state in _OUTAGES:
         if last is None:
             outages.append(Downtime(record.time, record.time, began_earlier=record.was is None))
-    elif last and record.state != Reachability.UNKNOWN:  # A doubt is no recovery.
+    elif last and record.state != Reachability.UNKNOWN:  # An unknown state is not a recovery.
         last.end, last.ongoing = record.time, False
 
 
@@ -124,7 +127,7 @@ def _episodes(records: Sequence[AuditRecord]) -> list[Episode]:
     latest: dict[tuple[str, ...], Episode] = {}
     for record in records:
         of_state = record.action == AuditAction.SERVICE_STATE
-        likeness = (
+        key = (
             (record.state,)
             if of_state
             else (
@@ -133,12 +136,12 @@ def _episodes(records: Sequence[AuditRecord]) -> list[Episode]:
                 record.verb,
                 record.reason,
                 record.outcome,
-                *_particulars(record),
+                *_details(record),
             )
         )
-        episode = latest.get(likeness)
-        if episode is None or (record.time - episode.end).total_seconds() > _LULL:
-            episode = latest[likeness] = Episode(record, record.time)
+        episode = latest.get(key)
+        if episode is None or (record.time - episode.end).total_seconds() > _EPISODE_GAP:
+            episode = latest[key] = Episode(record, record.time)
             episodes.append(episode)
         episode.end = record.time
         episode.records += 1
@@ -147,5 +150,5 @@ def _episodes(records: Sequence[AuditRecord]) -> list[Episode]:
     return episodes
 
 
-def _particulars(record: AuditRecord) -> tuple[str, ...]:
+def _details(record: AuditRecord) -> tuple[str, ...]:
     return record.mark, record.requested_by, "dry run" * record.dry_run
