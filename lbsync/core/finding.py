@@ -18,7 +18,7 @@ class Severity(enum.IntEnum):
     UNFINISHED = enum.auto()
     """Drift or an outage remains."""
     HELD = enum.auto()
-    """The brake holds a removal."""
+    """lbsync refuses, or the brake holds a removal."""
     DOUBT = enum.auto()
     """A read or a write failed, so the answer is not known."""
     FAILED = enum.auto()

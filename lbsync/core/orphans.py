@@ -20,7 +20,7 @@ def has_googles_name(load_balancer: LoadBalancer) -> bool:
 
 def why_not_orphan(load_balancer: LoadBalancer, owners: Owners) -> str | None:
     """Why the load balancer does not count as this cluster's orphan, or None if it does."""
-    if service := owners.deriving(load_balancer.name):
+    if service := owners.service_named_by(load_balancer.name):
         return f"its name comes from the UID of Service {service.key}"
     if services := owners.annotated.get(load_balancer.name):
         return f"the annotation of Service {services[0].key} names it"

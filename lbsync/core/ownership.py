@@ -106,7 +106,7 @@ class Owners:
                 found.setdefault(service.backend_service, []).append(service)
         return found
 
-    def deriving(self, name: str) -> Service | None:
+    def service_named_by(self, name: str) -> Service | None:
         """The Service, of any type, whose UID gives this name."""
         return self.balanced.get(name) or self._of_any_type.get(name)
 

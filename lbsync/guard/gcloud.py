@@ -32,7 +32,7 @@ _VMS_ASKED = 5
 
 
 @dataclass(frozen=True, slots=True)
-class Aim:
+class GcloudScope:
     """The node pool that a gcloud command would act on. All fields are empty if it names none."""
 
     node_pool: str | None = None
@@ -41,7 +41,7 @@ class Aim:
     location: str = ""
 
 
-async def aim_of(command: Sequence[str]) -> Aim | None:
+async def scope_of(command: Sequence[str]) -> GcloudScope | None:
     """The command's target, or None if it does not run gcloud, even indirectly. Raises if it cannot tell."""
     at = next((number for number, word in enumerate(command) if _PROGRAM.fullmatch(word)), None)
     if at is None:
@@ -59,18 +59,18 @@ async def aim_of(command: Sequence[str]) -> Aim | None:
         case ["container", "node-pools" | "clusters", _, _, _, *_]:
             raise Problem("Cannot tell which node pool gcloud is given.", "Write each flag as --NAME=VALUE.")
         case _:
-            return Aim()
+            return GcloudScope()
     given = (cluster, flags.project, flags.location or flags.zone or flags.region)
     defaults = given if all(given) else await _configured(command[: at + 1], flags.configuration)
     parts = [value or default or "" for value, default in zip(given, defaults, strict=True)]
     if not all(parts):
         raise Problem("Cannot tell which cluster gcloud would act on.", _SPELL_OUT)
-    return Aim(node_pool, *parts)
+    return GcloudScope(node_pool, *parts)
 
 
-async def mismatch(aim: Aim, targets: Sequence[Target], clients: Clients) -> Problem | None:
+async def mismatch(scope: GcloudScope, targets: Sequence[Target], clients: Clients) -> Problem | None:
     """A Problem if the command acts on anything but one of the checked targets. Raises if it cannot tell."""
-    if aim.node_pool is None:
+    if scope.node_pool is None:
         return Problem(
             "The gcloud command names no node pool, so the guard cannot vouch for it.",
             "If you mean it, run the guard alone, and then the command.",
@@ -79,15 +79,15 @@ async def mismatch(aim: Aim, targets: Sequence[Target], clients: Clients) -> Pro
     cluster = await _identify(cache)
     projects = {cache.compute.location.project, *(it.project for it in cache.cluster.nodes.items.values())}
     remedy = "Correct the command, or choose its cluster with --context."
-    if aim.project not in projects:
-        return _differs("project", aim.project, f'"{cache.compute.location.project}"', remedy)
-    if aim.cluster != cluster.name:
-        return _differs("cluster", aim.cluster, f'"{cluster.name}"', remedy)
-    if aim.location != cluster.location:
-        return _differs("location", aim.location, f'"{cluster.location}"', remedy)
-    if aim.node_pool not in (names := [it.name for it in targets if not it.names_another(cluster.name)]):
+    if scope.project not in projects:
+        return _differs("project", scope.project, f'"{cache.compute.location.project}"', remedy)
+    if scope.cluster != cluster.name:
+        return _differs("cluster", scope.cluster, f'"{cluster.name}"', remedy)
+    if scope.location != cluster.location:
+        return _differs("location", scope.location, f'"{cluster.location}"', remedy)
+    if scope.node_pool not in (names := [it.name for it in targets if not it.names_another(cluster.name)]):
         checked = summarize_names([f'"{clip(name, 80)}"' for name in names]) or "none"
-        return _differs("node pool", aim.node_pool, checked, "Name the same one in both.")
+        return _differs("node pool", scope.node_pool, checked, "Name the same one in both.")
     return None
 
 

@@ -98,7 +98,7 @@ class Vms:
             self._sweep, self._swept_at = since, clock.now()
 
     @property
-    def swept_by(self) -> float:
+    def sweep_deadline(self) -> float:
         """The time until which writes should wait for a sweep. A slower zone does not delay them."""
         limit = self._swept_at + _SWEEP_TAKES
         return limit if clock.now() < limit and self._unswept() else self._swept_at

@@ -18,4 +18,4 @@ def not_before(plan: Plan, cache: Cache, *, since: float, debounce: float) -> fl
         lull = _LONGEST_BURST if cache.desired.having(Verdict.VM_UNKNOWN) else _LULL
         return max(merged, min(cache.last_join + lull, last_call))
     # With no living member a removal saves no connection, and would hold up a rescue that follows.
-    return max(merged, cache.vms.swept_by, since if plan.living else last_call)
+    return max(merged, cache.vms.sweep_deadline, since if plan.living else last_call)

@@ -232,7 +232,7 @@ class Admission:
                 await marks.request_drain(self._kube, unmarked)
             except Problem as problem:
                 return f"It could not be marked for a drain. {problem.cause} {result.remedy}"
-        if others := result.beyond_a_drain:
+        if others := result.manual_steps:
             return f"The lbsync daemon is draining it. {others}"
         nodes = count(len(result.nodes), "node")
         return (

@@ -1,16 +1,14 @@
 """`lbsync doctor`."""
 
-import contextlib
 import time
 
 import click
 
 from lbsync.cli.exit_codes import Exit
 from lbsync.cli.options import Settings, option, pod_namespace, shared_options
-from lbsync.cli.output import terminal
 from lbsync.cli.output.commands import cluster_options
 from lbsync.cli.output.doctor import doctor_json, show_doctor
-from lbsync.cli.running import finish, open_gce, open_kube, stoppable
+from lbsync.cli.running import Invocation, Result, run_command
 from lbsync.core.problem import Problem
 from lbsync.doctor.examination import Examination, passes
 from lbsync.doctor.facts import Setup
@@ -28,36 +26,32 @@ def doctor(read_only: bool, settings: Settings) -> None:
     Access is checked for the account that runs it. To check the daemon's, run it in the daemon's pod.
     It exits 1 when a check fails, or when something that a check needs could not be read.
     """
-    finish(_run(settings, read_only=read_only), json=settings.json)
+    run_command(settings, lambda run: _doctor(run, read_only=read_only))
 
 
-async def _run(settings: Settings, *, read_only: bool) -> int:
-    async with contextlib.AsyncExitStack() as stack:
-        examination = Examination()
-        async with stoppable(settings.timeout) as stop:
-            await examination.run(await _connect(settings, stack, read_only=read_only))
-        examination.give_up(
-            "Interrupted." if stop.interrupted else f"{span(settings.timeout)} was too short."
-        )
-
+async def _doctor(run: Invocation, *, read_only: bool) -> Result:
+    examination = Examination()
+    with run.until_stopped():
+        await examination.run(await _connect(run, read_only=read_only))
+    examination.give_up(
+        "Interrupted." if run.stop.interrupted else f"{span(run.settings.timeout)} was too short."
+    )
     findings = examination.findings
-    passed = passes(findings) and not stop
-    if settings.json:
-        terminal.document("Doctor", doctor_json(findings, passed=passed))
-    else:
-        show_doctor(findings)
-    return Exit.INTERRUPTED if stop.interrupted else Exit.OK if passed else Exit.FAILED
+    passed = passes(findings) and not run.stop
+    code = Exit.OK if passed else Exit.FAILED
+    return Result("Doctor", code, lambda: doctor_json(findings, passed=passed), lambda: show_doctor(findings))
 
 
-async def _connect(settings: Settings, stack: contextlib.AsyncExitStack, *, read_only: bool) -> Setup:
+async def _connect(run: Invocation, *, read_only: bool) -> Setup:
+    settings = run.settings
     kube: Kube | Problem
     try:
-        kube = await stack.enter_async_context(open_kube(settings))
+        kube = await run.kube()
     except Problem as problem:
         kube = problem
     return Setup(
         kube=kube,
-        gce=await stack.enter_async_context(open_gce(settings)),
+        gce=await run.gce(),
         sign_in=GoogleCredentials(settings.compute_endpoint).headers,
         wall_time=time.time,
         project=settings.project,
