@@ -31,7 +31,7 @@ class Hold:
 
 
 def brake(*, existing: int, node_gone: Members, others: Members = NO_MEMBERS, recent: int = 0) -> Hold | None:
-    """Judges the removal of VMs that exist. VMs confirmed gone are not its business.
+    """Judges the removal of VMs that exist. VMs confirmed gone may always be removed.
 
     `existing` counts the members whose VM exists, `node_gone` are those leaving only for want of a Node,
     `others` those leaving on any other ground, and `recent` counts VMs that left for want of a Node lately.

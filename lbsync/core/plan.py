@@ -74,7 +74,7 @@ class Step:
 
 @dataclass(frozen=True, slots=True)
 class PlanInput:
-    """A target pool with all that bears on it alone."""
+    """One target pool, with what planning needs to know about it and its Service."""
 
     pool: TargetPool
     service: Service
@@ -97,33 +97,39 @@ class Plan:
     target_pool: str
     service: Service
     steps: tuple[Step, ...] = ()
+    """The writes in order: the next one only from `plan`, all of them from `forecast`."""
+    alternative: Step | None = None
+    """A step with the other verb that could be made instead of the first."""
     missing: Members = NO_MEMBERS
     extra: Members = NO_MEMBERS
-    """All members that should leave, the held and the deferred among them."""
-    hold: Hold | None = None
-    """The removal that the brake forbids now. An add may yet lift it."""
+    """All members that should leave, the unremovable and the deferred among them."""
+    unremovable: Members = NO_MEMBERS
+    """Those that the brake keeps in for now. An add may yet free them."""
     held: Hold | None = None
-    """The same, once no add is left that could lift it. This is the one to report."""
+    """The brake's refusal, for reporting. None while an add is left that could lift it."""
     deferred: Members = NO_MEMBERS
     """Those set aside for now."""
     undecided: Members = NO_MEMBERS
     """Those whose verdict waits on a read."""
     unreadable: Members = NO_MEMBERS
-    """Members whose VMs could not be read. Their Nodes may settle the verdict, but prove nothing."""
+    """Members whose VMs could not be read. They may have a verdict from their Nodes, but it is unverified."""
     living: int = 0
     """How many members are living."""
-    choices: tuple[Step, ...] = ()
-    """The steps that could be made now: an add, a removal, or both. The usual choice comes first."""
+
+    @property
+    def candidates(self) -> tuple[Step, ...]:
+        """The steps that could be made now: the first step, then its alternative."""
+        return (self.steps[0], self.alternative) if self.alternative else self.steps[:1]
 
     @property
     def priority(self) -> Priority:
         """That of the most urgent step that could be made now."""
-        return min((step.priority for step in self.choices), default=Priority.BACKGROUND)
+        return min((step.priority for step in self.candidates), default=Priority.BACKGROUND)
 
     @property
     def leaving(self) -> Members:
         """The members that are to be removed, or may be once a read has settled their verdict."""
-        return (self.extra | self.undecided) - (self.hold.members if self.hold else NO_MEMBERS)
+        return (self.extra | self.undecided) - self.unremovable
 
     @property
     def drifted(self) -> bool:
@@ -140,7 +146,7 @@ class Plan:
         return self.in_sync and not self.unreadable
 
     def drifted_since(self, earlier: float | None, now: float) -> float | None:
-        """When its drift began, given the last answer. A doubt is no cure, so it does not end a drift."""
+        """When its drift began, given the last answer. A drift does not end while a verdict is undecided."""
         if self.in_sync:
             return None
         return now if earlier is None and self.drifted else earlier
@@ -164,24 +170,25 @@ def plan(given: PlanInput, desired: DesiredMembers, scope: Scope, *, force: bool
     )
     if force:
         hold = None
+    unremovable = hold.members if hold else NO_MEMBERS
 
     extra = _union(diff.vm_gone, diff.node_gone, unneeded)
     add = _without(diff.missing, given.set_aside)
-    remove = _without(_without(extra, given.set_aside), hold.members if hold else NO_MEMBERS)
-    choices = _choices(given, desired, diff, add, remove)
+    remove = _without(_without(extra, given.set_aside), unremovable)
+    candidates = _candidates(given, desired, diff, add, remove)
     return Plan(
         target_pool=pool.name,
         service=service,
-        steps=choices[:1],
+        steps=candidates[:1],
+        alternative=candidates[1] if len(candidates) > 1 else None,
         missing=diff.missing,
         extra=extra,
-        hold=hold,
+        unremovable=unremovable,
         held=None if add else hold,
         deferred=frozenset(vm for vm in given.set_aside if vm in diff.missing or vm in extra),
         undecided=undecided,
         unreadable=frozenset(vm for vm in diff.unread if desired.state(vm) is VmState.UNREADABLE),
         living=diff.living,
-        choices=choices,
     )
 
 
@@ -198,14 +205,15 @@ def forecast(given: PlanInput, desired: DesiredMembers, scope: Scope, *, force: 
             recently_removed=given.recently_removed + len(step.members & desired.diff(members).node_gone),
         )
         latest = plan(given, desired, scope, force=force)
-    return (
-        replace(first, steps=tuple(steps), hold=latest.hold, held=latest.held) if first and latest else None
-    )
+    if not (first and latest):
+        return None
+    return replace(first, steps=tuple(steps), unremovable=latest.unremovable, held=latest.held)
 
 
-def _choices(
+def _candidates(
     given: PlanInput, desired: DesiredMembers, diff: Diff, add: Members, remove: Members
 ) -> tuple[Step, ...]:
+    """An add, a removal, or both, with the one that should usually go first in front."""
     if not (add or remove):
         return ()
     endpoints = (given.endpoints or ()) if given.service.local else ()

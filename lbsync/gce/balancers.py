@@ -13,7 +13,7 @@ from lbsync.gce.api import decode
 from lbsync.gce.budget import Waiter
 from lbsync.gce.compute import Compute
 from lbsync.gce.transport import Deletion
-from lbsync.gce.writer import Writer
+from lbsync.gce.writer import Failed, Unknown, Writer
 from lbsync.util.backoff import Backoff
 from lbsync.util.decoding import Shape
 
@@ -114,10 +114,10 @@ async def _delete_once(compute: Compute, kind: Kind, name: str) -> None:
 
     writer = Writer(compute, Waiter(Priority.BACKGROUND))
     try:
-        await writer.wait(await writer.submit(choose))
-    except errors.ComputeNotFound as error:
-        # A missing operation or project is a 404 too, and says nothing of the resource.
-        if f"{kind}/{name}" not in error.detail:
-            raise
+        outcome = await writer.write(choose)
     finally:
         writer.release()
+    error = outcome.error if isinstance(outcome, Failed | Unknown) else None
+    # A missing operation or project is a 404 too, and says nothing of the resource.
+    if error and not (isinstance(error, errors.ComputeNotFound) and f"{kind}/{name}" in error.detail):
+        raise error

@@ -19,40 +19,40 @@ from lbsync.util.reply import Reply
 
 
 class _Adapter(RoutedAdapter):
-    """Gives up its thread's turn for as long as it waits for Compute."""
+    """Releases the Mutator's lock while it waits for Compute, so that another thread can encode."""
 
-    def __init__(self, turn: threading.Lock, tls: ssl.SSLContext, connections: int) -> None:
+    def __init__(self, lock: threading.Lock, tls: ssl.SSLContext, connections: int) -> None:
         super().__init__(tls, connections)
-        self._turn = turn
+        self._lock = lock
 
     def send(self, *args: Any, **kwargs: Any) -> requests.Response:
-        self._turn.release()
+        self._lock.release()
         try:
             response = super().send(*args, **kwargs)
-            _ = response.content  # Else the body would be waited for later, during a turn.
+            _ = response.content  # Else the body would be waited for later, with the lock held.
             return response
         finally:
-            self._turn.acquire()
+            self._lock.acquire()
 
 
 class Mutator:
     """Blocking, and safe to share between threads.
 
-    They take turns in the library, which encodes in Python. All at once they would leave the event loop
-    so small a share of the interpreter that a wave of large writes could cost it the Lease.
+    A lock lets one thread at a time into the library, which encodes in Python. Without it a wave of large
+    writes could starve the event loop for so long that the Lease is lost.
 
     Only `*_unary` methods are called: the library's Operation helper ignores the endpoint and polls Google.
     """
 
     def __init__(self, endpoint: str, tls: ssl.SSLContext, *, connections: int) -> None:
         self._endpoint = endpoint
-        self._turn = threading.Lock()
-        self._adapter = _Adapter(self._turn, tls, connections)
+        self._lock = threading.Lock()
+        self._adapter = _Adapter(self._lock, tls, connections)
         self._target_pools = self._client(library.TargetPoolsClient)
 
     def send(self, mutation: Mutation, headers: dict[str, str], silence: float) -> Reply:
         """Raises TimeoutError when Compute says nothing for `silence` seconds."""
-        with self._turn:
+        with self._lock:
             return self._send(mutation, headers, silence)
 
     def drop_connections(self) -> None:

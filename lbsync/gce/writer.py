@@ -1,7 +1,9 @@
 """Making one change in Compute: taking a turn in the budget, sending it, and waiting for its operation."""
 
 import asyncio
+import contextlib
 from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
 from typing import Any
 
 from lbsync.gce import errors
@@ -14,102 +16,149 @@ from lbsync.telemetry import audit
 from lbsync.telemetry.audit import AuditAction, AuditOutcome
 
 
+@dataclass(frozen=True, slots=True)
+class Done:
+    """The write's operation has succeeded."""
+
+
+@dataclass(frozen=True, slots=True)
+class Failed:
+    """Compute has refused the write, or its operation has ended in an error. Nothing of it still runs."""
+
+    error: errors.ComputeError
+
+
+@dataclass(frozen=True, slots=True)
+class Unknown:
+    """Compute may have accepted the write, and its end has not been seen. It may yet take effect."""
+
+    error: errors.ComputeError | None = None
+    """The last error. None if the write was withdrawn after an attempt that got no answer."""
+    operation: Operation | None = None
+    """Its operation, if Compute named one."""
+
+
+class Withdrawn(Exception):
+    """The write is no longer wanted, or no longer allowed.
+
+    The caller's `choose` or `confirm` raises it. `Writer.write` returns it if Compute has accepted nothing.
+    """
+
+
+Outcome = Done | Failed | Unknown | Withdrawn
+
+_AUDITED_AS: dict[type[Outcome], AuditOutcome] = {
+    Done: AuditOutcome.SUCCEEDED,
+    Failed: AuditOutcome.FAILED,
+    Unknown: AuditOutcome.UNKNOWN,
+}
+
+
+@dataclass(slots=True)
+class _Progress:
+    """How far one write has come, over all its attempts."""
+
+    sent: Mutation | None = None
+    sent_at: str | None = None
+    maybe_accepted: bool = False
+    operation: Operation | None = None
+
+
 class Writer:
     """Makes one job's mutations, one at a time. The job holds an in-flight slot until it calls `release`."""
 
     def __init__(
         self, compute: Compute, waiter: Waiter, describe: Callable[[], dict[str, Any]] = dict
     ) -> None:
-        """`describe` gives what the audit log should say of the mutation in hand, beyond what that holds."""
-        self.outcome_unknown = False
-        """A mutation may have been accepted, and its end has not been seen."""
+        """`describe` gives further fields for the audit record of the current write."""
         self._compute = compute
         self._waiter = waiter
         self._describe = describe
-        self._sent: Mutation | None = None
-        self._sent_at: str | None = None
         self._writes = compute.api.budget.writes
 
-    async def submit(
-        self, choose: Callable[[], Awaitable[Mutation]], *, on_throttled: Callable[[], None] = lambda: None
-    ) -> Operation:
-        """Returns once Compute has accepted a mutation.
+    async def write(
+        self,
+        choose: Callable[[], Awaitable[Mutation]],
+        *,
+        on_throttled: Callable[[], None] = lambda: None,
+        while_running: Callable[[], contextlib.AbstractContextManager[None]] = contextlib.nullcontext,
+    ) -> Outcome:
+        """Sends a mutation and waits for its operation. Compute's errors are returned, not raised.
 
         `choose` is called when the job's turn has come, so that it can decide from the newest state.
         `on_throttled` says that what it chose was refused for now, and that it will be asked again.
+        `while_running` is entered once Compute has accepted the mutation, and left when the wait ends.
         """
-        mutation: Mutation | None = None
-
-        async def attempt() -> Operation:
-            nonlocal mutation
-            token = await self._writes.take(self._waiter)
-            try:
-                # After an unknown outcome the same request goes again: Compute knows it by its ID.
-                if mutation is None or not self.outcome_unknown:
-                    mutation = await choose()
-                if isinstance(mutation, MemberChange):
-                    mutation.confirm()
-                return await self._send(mutation, token)
-            except errors.ComputeUnavailable:
-                self.outcome_unknown = True
-                raise
-            except errors.ComputeThrottled:
-                if not self.outcome_unknown:
-                    self._sent = None
-                    on_throttled()
-                    self.release()
-                raise
-            finally:
-                token.refund()
-
+        progress = _Progress()
+        outcome: Outcome
         try:
-            operation: Operation = await retrying()(attempt)
-        except BaseException as error:
-            if self.outcome_unknown or isinstance(error, errors.ComputeError):
-                self._record(None, error)
-            self._sent = None
+            accepted: Operation = await retrying()(self._attempt, progress, choose, on_throttled)
+            progress.operation, progress.maybe_accepted = accepted, True
+            with while_running():
+                ended = await self._compute.finished(accepted, self._waiter)
+            outcome = Failed(ended.error) if ended.error else Done()
+        except Withdrawn as withdrawn:
+            if not progress.maybe_accepted:
+                return withdrawn
+            outcome = Unknown()
+        except errors.ComputeError as error:
+            outcome = Unknown(error, progress.operation) if progress.maybe_accepted else Failed(error)
+        except BaseException:
+            if progress.maybe_accepted:
+                self._record(progress, Unknown())
             raise
-        self.outcome_unknown = True
-        return operation
-
-    async def wait(self, operation: Operation) -> None:
-        """Returns once it has succeeded. Raises its error, or why its end could not be seen."""
-        try:
-            operation = await self._compute.finished(operation, self._waiter)
-            self.outcome_unknown = False
-            if operation.error:
-                raise operation.error
-        except BaseException as error:
-            self._record(operation, error)
-            raise
-        self._record(operation, None)
-        self._writes.widen()
+        self._record(progress, outcome)
+        if isinstance(outcome, Done):
+            self._writes.widen()
+        return outcome
 
     def release(self) -> None:
         self._writes.release(self._waiter)
 
-    async def _send(self, mutation: Mutation, token: Token) -> Operation:
-        if mutation is not self._sent:
-            self._sent, self._sent_at = mutation, audit.now()
+    async def _attempt(
+        self,
+        progress: _Progress,
+        choose: Callable[[], Awaitable[Mutation]],
+        on_throttled: Callable[[], None],
+    ) -> Operation:
+        token = await self._writes.take(self._waiter)
+        try:
+            # After an attempt without an answer the same request goes again: Compute knows it by its ID.
+            mutation = progress.sent or await choose()
+            if isinstance(mutation, MemberChange):
+                mutation.confirm()
+            return await self._send(progress, mutation, token)
+        except errors.ComputeThrottled:
+            if not progress.maybe_accepted:
+                progress.sent = None
+                on_throttled()
+                self.release()
+            raise
+        finally:
+            token.refund()
+
+    async def _send(self, progress: _Progress, mutation: Mutation, token: Token) -> Operation:
+        if progress.sent is None:
+            progress.sent, progress.sent_at = mutation, audit.now()
         try:
             return await self._compute.submit(mutation, token)
-        except asyncio.CancelledError:
-            self.outcome_unknown = True
+        except (errors.ComputeUnavailable, asyncio.CancelledError):
+            progress.maybe_accepted = True
             raise
 
-    def _record(self, operation: Operation | None, error: BaseException | None) -> None:
+    def _record(self, progress: _Progress, outcome: Done | Failed | Unknown) -> None:
         """One audit record for a mutation that was sent, however many attempts that took."""
-        mutation, self._sent = self._sent, None
+        mutation = progress.sent
         if mutation is None or audit.current() is None:
             return
-        ended = AuditOutcome.FAILED if error else AuditOutcome.SUCCEEDED
+        error = None if isinstance(outcome, Done) else outcome.error
         details = {
-            "outcome": AuditOutcome.UNKNOWN if self.outcome_unknown else ended,
-            "error": error.cause if isinstance(error, errors.ComputeError) else None,
+            "outcome": _AUDITED_AS[type(outcome)],
+            "error": error.cause if error else None,
             **mutation.location._asdict(),
-            "sentAt": self._sent_at,
+            "sentAt": progress.sent_at,
             "requestId": mutation.request_id,
-            "operation": operation and operation.name,
+            "operation": progress.operation and progress.operation.name,
             **self._describe(),
         }
         if isinstance(mutation, MemberChange):

@@ -47,7 +47,7 @@ class Controller:
 
     @property
     def in_flight(self) -> list[Write]:
-        """Also after a cancellation: these may yet take effect."""
+        """The writes whose outcome is not known yet. After a cancellation they may still take effect."""
         return [reconciler.writing for reconciler in self._reconcilers.values() if reconciler.writing]
 
     def status(self, name: str) -> TargetPoolStatus | None:
@@ -84,7 +84,7 @@ class Controller:
         with self.cache.subscribe() as self._queue:
             async with tasks.group() as group:
                 while True:
-                    for reconciler in await self._reconcile_all(await self._changed()):
+                    for reconciler in await self._observe_all(await self._changed()):
                         group.create_task(self._work(reconciler))
                     if not self._running and not self._queue.pending:
                         self._idle.set()
@@ -106,11 +106,11 @@ class Controller:
             self._reconcilers[name] = Reconciler(name, service, self._planner, self._options, self._listener)
         return self._reconcilers.get(name)
 
-    async def _reconcile_all(self, names: list[str]) -> list[Reconciler]:
-        """Those with new work. They start together, so that the budget can choose among all of them."""
+    async def _observe_all(self, names: list[str]) -> list[Reconciler]:
+        """The reconcilers with new work. They start together, so that the budget can choose among them."""
         starting, yielded_at = [], clock.now()
         for name in names:
-            if reconciler := self._reconcile(name):
+            if reconciler := self._observe(name):
                 self._running.add(name)
                 starting.append(reconciler)
             if clock.now() > yielded_at + _TIME_SLICE:
@@ -118,12 +118,12 @@ class Controller:
                 yielded_at = clock.now()
         return starting
 
-    def _reconcile(self, name: str) -> Reconciler | None:
+    def _observe(self, name: str) -> Reconciler | None:
         """Plans one target pool again. Returns its reconciler if that has work and is not yet running."""
         self._alarms.pop(name, None)
         if (reconciler := self._reconciler(name)) is None:
             return None
-        plan = reconciler.reconcile()
+        plan = reconciler.observe()
         if name in self._running:
             return None
         if plan is None:

@@ -41,7 +41,7 @@ class Listener:
         """Its operation has succeeded."""
 
     def failed(self, target_pool: str, service: Service, error: Problem) -> None:
-        """A write or a re-read has failed, and it was not just that another writer got there first."""
+        """A write or a re-read has failed, other than because the target pool was busy or already right."""
 
     def held(self, plan: Plan) -> None:
         """The brake has begun to hold a removal, or now holds a different one."""

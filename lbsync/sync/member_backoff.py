@@ -1,4 +1,4 @@
-"""What one target pool's recent writes have taught us: which members to leave alone for now."""
+"""Which members of one target pool to leave alone for now, because writes for them keep failing."""
 
 import re
 from collections import deque
@@ -12,7 +12,7 @@ from lbsync.gce.records import shared
 from lbsync.util import clock
 from lbsync.util.backoff import Backoff
 
-# Google's controller works from a list of Nodes that may be minutes old, and undoes us once in good faith.
+# Google's controller works from a list of Nodes that may be minutes old, so it may undo a write once.
 _FREE_FAILURES = 2
 _CONTESTED = Backoff(120.0, 900.0)
 _REJECTED = Backoff(30.0, 900.0)
@@ -24,7 +24,7 @@ _WRITES_KEPT = 16
 class _MemberFailures:
     """How often one member's change has failed, under which verdict, and until when it is set aside."""
 
-    about: Verdict
+    verdict: Verdict
     failures: int = 0
     until: float = 0.0
 
@@ -38,26 +38,33 @@ class MemberBackoff:
         self._written: deque[tuple[float, Verb, Members]] = deque(maxlen=_WRITES_KEPT)
         self._records: dict[VmRef, _MemberFailures] = {}
         self._suspects = NO_MEMBERS
-        self._bystanders = NO_MEMBERS
-        """The rest of a batch that failed for a named instance."""
+        """A batch that was rejected without naming the instance at fault."""
+        self._rest_of_batch = NO_MEMBERS
+        """The other members of a batch that was rejected for a named instance."""
 
     def set_aside(self) -> Members:
+        """The members that are not to be written for now."""
         if not self._records:
             return NO_MEMBERS
         now = clock.now()
+        return frozenset(vm for vm, it in self._records.items() if it.until > now and self._applies(vm, it))
+
+    def expire(self) -> None:
+        """Forgets the failures that are old, or that happened under another verdict."""
+        oldest = clock.now() - _MEMORY
         self._records = {
-            vm: it for vm, it in self._records.items() if it.until > now - _MEMORY and self._stands(vm, it)
+            vm: it for vm, it in self._records.items() if it.until > oldest and self._applies(vm, it)
         }
-        return frozenset(vm for vm, it in self._records.items() if it.until > now)
 
     @property
-    def has_bystanders(self) -> bool:
-        return bool(self._bystanders)
+    def has_rest_of_batch(self) -> bool:
+        """Whether members still wait that were rejected only for sharing a batch with a bad instance."""
+        return bool(self._rest_of_batch)
 
     def next_release(self) -> float | None:
         return min((it.until for it in self._records.values() if it.until > clock.now()), default=None)
 
-    def reset(self, members: Members) -> None:
+    def retry_now(self, members: Members) -> None:
         """Allows these members another try now, without resetting their failure counts."""
         for vm in members & self._records.keys():
             self._records[vm].until = clock.now()
@@ -66,14 +73,14 @@ class MemberBackoff:
         self._forget(step.members)
         self._written.append((clock.now(), step.verb, shared(step.members)))
         self._suspects -= step.members
-        self._bystanders -= step.members
+        self._rest_of_batch -= step.members
 
-    def undone(self, step: Step) -> Members:
-        """The members for which this step would repeat our last write. Each undoing is told once."""
+    def note_undone(self, step: Step) -> Members:
+        """Counts a failure for the members for which this step repeats our last write, and returns them."""
         since = clock.now() - _MEMORY
         earlier = (members for at, verb, members in self._written if verb is step.verb and at > since)
         repeated = NO_MEMBERS.union(*(members & step.members for members in earlier))
-        # A write that we would now reverse ourselves is no longer ours to defend, whoever reverses it.
+        # Forget earlier writes to these members: a conflict counts once, and our own reversal is none.
         self._forget(step.members)
         for vm in repeated:
             self._count_failure(vm, _CONTESTED, free=_FREE_FAILURES)
@@ -86,8 +93,8 @@ class MemberBackoff:
         """
         suspects = sorted(self._suspects & step.members)
         if not suspects:
-            bystanders = NO_MEMBERS if step.priority.urgent else self._bystanders & step.members
-            return Step(step.verb, bystanders, step.priority) if bystanders else step
+            rest = NO_MEMBERS if step.priority.urgent else self._rest_of_batch & step.members
+            return Step(step.verb, rest, step.priority) if rest else step
         return Step(step.verb, frozenset(suspects[: max(1, len(suspects) // 2)]), step.priority)
 
     def rejected(self, step: Step, message: str) -> Members:
@@ -99,15 +106,15 @@ class MemberBackoff:
             else frozenset(vm for vm in step.members if vm.name in named)
         )
         self._suspects = NO_MEMBERS if at_fault else step.members
-        self._bystanders = step.members - at_fault if at_fault else NO_MEMBERS
+        self._rest_of_batch = step.members - at_fault if at_fault else NO_MEMBERS
         for vm in at_fault:
             self._count_failure(vm, _REJECTED, free=0)
         return at_fault
 
-    def _stands(self, vm: VmRef, record: _MemberFailures) -> bool:
-        """A new verdict is a new case: a contested member whose VM is then deleted must not linger."""
+    def _applies(self, vm: VmRef, record: _MemberFailures) -> bool:
+        """False once the member's verdict has changed, so that one whose VM is deleted leaves at once."""
         verdict = self._verdict(vm)
-        return verdict is record.about or verdict.action is Action.UNCHANGED
+        return verdict is record.verdict or verdict.action is Action.UNCHANGED
 
     def _count_failure(self, vm: VmRef, backoff: Backoff, *, free: int) -> None:
         record = self._records.setdefault(vm, _MemberFailures(self._verdict(vm)))

@@ -2,7 +2,7 @@
 
 import asyncio
 import contextlib
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 
 import structlog
@@ -14,7 +14,7 @@ from lbsync.gce import errors
 from lbsync.gce.budget import Waiter
 from lbsync.gce.records import Operation
 from lbsync.gce.transport import MemberChange
-from lbsync.gce.writer import Writer
+from lbsync.gce.writer import Done, Failed, Unknown, Withdrawn, Writer
 from lbsync.sync.listener import Listener, Write
 from lbsync.sync.member_backoff import MemberBackoff
 from lbsync.sync.planner import Planner
@@ -30,7 +30,8 @@ _FEW_SURVIVORS = 3
 _RETRY = Backoff(0.5, 60.0, jitter=0.5)
 # Waiting for someone else's operation to end is no failure, but each try costs a write.
 _BUSY = Backoff(8.0, 8.0, jitter=7 / 8)
-_BYSTANDERS_WAIT = 10.0
+# The longest wait for members that were rejected only for sharing a batch with a bad instance.
+_REST_OF_BATCH_WAIT = 10.0
 
 
 @dataclass(frozen=True, slots=True)
@@ -61,8 +62,8 @@ class TargetPoolStatus:
     gave_up: bool = False
 
 
-class _Withdrawn(Exception):
-    """The write is no longer wanted, or no longer allowed."""
+class _SurvivorsUnread(Withdrawn):
+    """A removal is withdrawn because the members that it would leave could not be read again."""
 
 
 class Reconciler:
@@ -86,12 +87,12 @@ class Reconciler:
         self._turns = Turns()
         self._accepted: Step | None = None
         """The step whose operation is being waited for."""
-        self._unseen: Operation | None = None
-        """Our operation, when the wait for it has failed."""
         self._chosen_from: Plan | None = None
+        """The plan that the last write was chosen from."""
         self._priority = Priority.BACKGROUND
         """That of the newest plan."""
         self._nudge = asyncio.Event()
+        """Set by each plan that has a step, to end a wait early."""
         self._failures = 0
         self._writer = Writer(
             planner.cache.compute,
@@ -111,38 +112,36 @@ class Reconciler:
         return self._member_backoff.next_release()
 
     def status(self) -> TargetPoolStatus | None:
-        plan = self._plan()
+        plan = self.plan()
         return TargetPoolStatus(plan, self.writing, self._error, self.gave_up) if plan else None
 
-    def reconcile(self) -> Plan | None:
-        """Plans from the newest state, reports what is new, and moves our place in the queue."""
-        pool = self._cache.pools.items.get(self.name)
-        if pool and pool.id != self._member_backoff.pool_id:
-            self._member_backoff = self._new_member_backoff(pool.id)
-        plan = self._plan()
+    def plan(self, after: Step | None = None) -> Plan | None:
+        """The plan for the newest state, or for that state after a step. It changes nothing."""
+        set_aside = self._member_backoff.set_aside()
+        return self._planner.plan(self.name, set_aside, replaced=self._turns.replaced, after=after)
+
+    def observe(self) -> Plan | None:
+        """Takes in the newest state: moves our place in the queue, notes conflicts and reports what is new.
+
+        Returns the plan to act on. Unless a write is under way, its step is the one whose turn it is.
+        """
+        self._expire_member_backoff()
+        plan = self.plan()
+        if plan and self._note_outage(plan):
+            plan = self.plan()
+        while plan:
+            self._service = plan.service
+            self._update_place_in_queue(plan)
+            if not plan.steps or self.writing:
+                break
+            if (step := self._turns.choose(plan)) is plan.alternative:
+                plan = replace(plan, steps=(step,), alternative=plan.steps[0])
+            if not self._note_conflict(step):
+                break
+            plan = self.plan()  # The contested members may be set aside now.
         if plan is None:
             self._drifted_since = self._error = None
             return None
-        self._service = plan.service
-        had_living, self._had_living = self._had_living, plan.living > 0
-        if had_living and not plan.living and plan.deferred & plan.missing:
-            # The Service has just gone down, which is worth one more try.
-            self._member_backoff.reset(plan.missing)
-            return self.reconcile()
-        # The wait for an operation is as urgent as the write that must follow it.
-        ahead = (self._accepted and self._plan(after=self._accepted)) or plan
-        self._turns.note(ahead)
-        self._waiter.reprioritize(*self._turns.standing(ahead), cluster_policy=not plan.service.local)
-        if plan.steps and not self.writing:
-            if (step := self._turns.choose(plan)) is not plan.steps[0]:
-                plan = replace(plan, steps=(step,))
-            if undone := self._member_backoff.undone(plan.steps[0]):
-                self._log.warning(
-                    "Another writer has undone our change",
-                    members=summarize_names([vm.name for vm in undone]),
-                )
-                self._listener.conflict(self.name, self._service, undone)
-                return self.reconcile()
         self._priority = plan.priority
         if plan.steps:
             self._nudge.set()
@@ -152,19 +151,43 @@ class Reconciler:
     async def run(self) -> None:
         """Until nothing is left to do."""
         if self.name in self._cache.pools.operations:
-            await self._recover(None)
-        while (plan := self.reconcile()) and plan.steps and not self.gave_up:
+            await self._recover()
+        while (plan := self.observe()) and plan.steps and not self.gave_up:
             if (delay := self._delay(plan)) > 0:
                 self._nudge.clear()
                 await tasks.wait_event(self._nudge, delay)
             elif not self._may_write():
                 await asyncio.sleep(0.5)
             else:
-                await self._apply()
+                await self._write()
 
-    def _plan(self, after: Step | None = None) -> Plan | None:
-        set_aside = self._member_backoff.set_aside()
-        return self._planner.plan(self.name, set_aside, replaced=self._turns.replaced, after=after)
+    def _expire_member_backoff(self) -> None:
+        pool = self._cache.pools.items.get(self.name)
+        if pool and pool.id != self._member_backoff.pool_id:
+            self._member_backoff = self._new_member_backoff(pool.id)
+        self._member_backoff.expire()
+
+    def _note_outage(self, plan: Plan) -> bool:
+        """When the last living member has just gone, retries the adds that were set aside. True if any."""
+        had_living, self._had_living = self._had_living, plan.living > 0
+        if had_living and not plan.living and plan.deferred & plan.missing:
+            self._member_backoff.retry_now(plan.missing)
+            return True
+        return False
+
+    def _update_place_in_queue(self, plan: Plan) -> None:
+        # The wait for an operation is as urgent as the write that must follow it.
+        ahead = (self._accepted and self.plan(after=self._accepted)) or plan
+        self._turns.note(ahead)
+        self._waiter.reprioritize(*self._turns.place_in_queue(ahead), cluster_policy=not plan.service.local)
+
+    def _note_conflict(self, step: Step) -> bool:
+        """Whether the step repeats a write of ours that another writer has undone. Each is reported once."""
+        if undone := self._member_backoff.note_undone(step):
+            names = summarize_names([vm.name for vm in undone])
+            self._log.warning("Another writer has undone our change", members=names)
+            self._listener.conflict(self.name, self._service, undone)
+        return bool(undone)
 
     def _delay(self, plan: Plan) -> float:
         since = self._drifted_since or 0.0
@@ -178,41 +201,49 @@ class Reconciler:
         return MemberBackoff(pool_id, lambda vm: cache.desired.verdict(vm))
 
     def _next_step(self) -> tuple[Plan, Step]:
-        plan = self.reconcile()
+        plan = self.observe()
         if plan is None or not plan.steps:
-            raise _Withdrawn
+            raise Withdrawn
         return plan, self._member_backoff.narrow(plan.steps[0])
 
-    async def _apply(self) -> None:
-        failure: errors.ComputeError | None = None
+    async def _write(self) -> None:
+        """Makes the next write, and recovers if it does not succeed."""
         try:
-            try:
-                await self._write()
-            except _Withdrawn:
-                pass
-            except errors.ComputeError as error:
-                failure = error
-            if failure or self._writer.outcome_unknown:
-                await self._recover(failure)
+            match await self._writer.write(
+                self._choose, on_throttled=self._drop_write, while_running=self._operation_running
+            ):
+                case Done():
+                    self._note_success()
+                case Failed(error):
+                    await self._recover(error)
+                case Unknown(error, operation):
+                    await self._recover(error, running=operation, list_operations=operation is None)
+                case _SurvivorsUnread():
+                    await self._recover(list_operations=True)
+                case Withdrawn():
+                    pass
         finally:
             self._writer.release()
         self.writing = None
 
-    async def _write(self) -> None:
-        operation = await self._writer.submit(self._choose, on_throttled=self._drop_write)
+    @contextlib.contextmanager
+    def _operation_running(self) -> Iterator[None]:
+        assert self.writing is not None
+        step = self.writing.step
+        self._turns.sent(step)
+        with self._cache.pools.writing(self.name, step.members):
+            self._accepted = step
+            try:
+                self.observe()
+                yield
+            finally:
+                self._accepted = None
+
+    def _note_success(self) -> None:
         write, plan = self.writing, self._chosen_from
         assert write is not None
         assert plan is not None
-        self._turns.sent(write.step)
-        with self._cache.pools.writing(self.name, write.step.members):
-            self._accepted = write.step
-            try:
-                self.reconcile()
-                await self._writer.wait(operation)
-            finally:
-                self._accepted = None
-                self._unseen = operation if self._writer.outcome_unknown else None
-            self._cache.wrote(self.name, write.step)
+        self._cache.wrote(self.name, write.step)
         self._turns.wrote(write.step, plan)
         self._member_backoff.wrote(write.step)
         self._failures = 0
@@ -229,21 +260,20 @@ class Reconciler:
         self.writing = None
 
     async def _choose(self) -> MemberChange:
-        """The write to make, now that our turn has come. Raises _Withdrawn if there is none."""
+        """The write to make, now that our turn has come. Raises Withdrawn if there is none."""
         granted = self._waiter.priority
         plan, step = self._next_step()
         try:
             if await self._confirm_survivors(step):
                 plan, step = self._next_step()
         except errors.ComputeError:
-            self._writer.outcome_unknown = True
-            raise _Withdrawn from None
+            raise _SurvivorsUnread from None
         # A token granted to an urgent step may come from a reserve that is not for a lesser one.
         if granted.urgent and self._waiter.priority > granted:
-            raise _Withdrawn
+            raise Withdrawn
         if not self._may_write() or self._delay(plan) > 0:
-            raise _Withdrawn
-        self._chosen_from, self._unseen = plan, None
+            raise Withdrawn
+        self._chosen_from = plan
         self.writing = Write(self.name, self._service, step, self._cache.desired.by_verdict(step.members))
         self._listener.sent(self.writing)
         location = self._cache.compute.location
@@ -266,31 +296,35 @@ class Reconciler:
         return True
 
     def _confirm(self) -> None:
-        """Raises _Withdrawn unless the newest state still calls for all of the write in hand.
+        """Raises Withdrawn unless the newest state still calls for all of the current write.
 
         A write can wait for a thread, a token or a retry after it is chosen, while the world moves on.
         """
         write, plan = self.writing, self._planner.plan(self.name)
         if write is None or plan is None or not self._may_write():
-            raise _Withdrawn
+            raise Withdrawn
         members = write.step.members
         called_for = members <= (plan.missing if write.step.verb is Verb.ADD else plan.extra)
-        if not called_for or (plan.hold and not members.isdisjoint(plan.hold.members)):
-            raise _Withdrawn
+        if not called_for or not members.isdisjoint(plan.unremovable):
+            raise Withdrawn
 
-    async def _recover(self, error: errors.ComputeError | None) -> None:
-        """Learns how the target pool really stands. Nothing is written to it before that."""
+    async def _recover(
+        self,
+        error: errors.ComputeError | None = None,
+        *,
+        running: Operation | None = None,
+        list_operations: bool = False,
+    ) -> None:
+        """Learns how the target pool really stands, then backs off. Nothing is written to it before that.
+
+        An operation of ours that may still run must end first. It is `running`, or else has to be listed.
+        """
         self._check_fatal(error)
-        self.reconcile()  # These reads are as urgent as the write that they hold up.
+        self.observe()  # These reads are as urgent as the write that they hold up.
         before = self._cache.pools.items.get(self.name)
-        while not self.gave_up:
-            priority = self._priority
-            try:
-                await self._catch_up()
-                break
-            except errors.ComputeError as another:
-                self._check_fatal(another)
-                await self._back_off(another, priority)
+        if running:
+            self._cache.pools.note_operation(self.name, running)
+        await self._catch_up(list_operations=list_operations)
         if error is None or self.gave_up:
             return
         write, after = self.writing, self._cache.pools.items.get(self.name)
@@ -308,28 +342,35 @@ class Reconciler:
             self._turns.failed(write.step)
         await self._back_off(error, self._chosen_from.priority if self._chosen_from else self._priority)
 
-    async def _catch_up(self) -> None:
-        """Waits for the operations that are running on the target pool, ours or another's, and reads it."""
-        pools, compute = self._cache.pools, self._cache.compute
-        if self._writer.outcome_unknown:
-            # Without this we could send a second mutation while the first still runs.
-            if self._unseen:
-                pools.note_operation(self.name, self._unseen)
-            else:
-                await pools.load_operations_of(self.name, self._waiter)
-            self._writer.outcome_unknown, self._unseen = False, None
-        operations = pools.operations.get(self.name, ())
+    async def _catch_up(self, *, list_operations: bool) -> None:
+        """Waits for the operations that are running on the target pool, ours or another's, and reads it.
+
+        Tries until that has worked, or the target pool is given up.
+        """
+        pools = self._cache.pools
+        while not self.gave_up:
+            priority = self._priority
+            try:
+                if list_operations:
+                    await pools.load_operations_of(self.name, self._waiter)
+                operations = pools.operations.get(self.name, ())
+                list_operations = True  # Should a wait fail, the list will show when its operation has ended.
+                await self._wait_for(operations)
+                list_operations = False
+                self._writer.release()
+                await pools.reread(self.name, self._waiter)
+                pools.forget_operations(self.name, operations)
+                return
+            except errors.ComputeError as error:
+                self._check_fatal(error)
+                await self._back_off(error, priority)
+
+    async def _wait_for(self, operations: Iterable[Operation]) -> None:
         for operation in operations:
             try:
-                await compute.finished(operation, self._waiter)
+                await self._cache.compute.finished(operation, self._waiter)
             except errors.Rejected as error:
                 self._log.info("Cannot wait for an unfinished operation", error=error.cause)
-            except errors.ComputeError:
-                self._writer.outcome_unknown = True  # The list of operations will show when it has ended.
-                raise
-        self._writer.release()
-        await pools.reread(self.name, self._waiter)
-        pools.forget_operations(self.name, operations)
 
     def _check_fatal(self, error: errors.ComputeError | None) -> None:
         if isinstance(error, errors.ComputeDenied) and self._options.max_failures is not None:
@@ -347,7 +388,8 @@ class Reconciler:
         # One bad instance, now set aside, is no reason to keep the others waiting.
         rejected = isinstance(error, errors.Rejected)
         if not self.gave_up and not (self._failures == 1 and rejected):
-            longest = _BYSTANDERS_WAIT if rejected and self._member_backoff.has_bystanders else _RETRY.longest
+            others_wait = rejected and self._member_backoff.has_rest_of_batch
+            longest = _REST_OF_BATCH_WAIT if others_wait else _RETRY.longest
             await self._sleep(min(_RETRY.delay(self._failures), longest), priority)
 
     async def _sleep(self, seconds: float, priority: Priority) -> None:

@@ -1,4 +1,4 @@
-"""Whether a target pool's add or its removal goes next, and how it stands in the queue for the budget."""
+"""Whether a target pool's add or its removal goes next, and its place in the queue for the budget."""
 
 from collections import Counter
 
@@ -6,8 +6,9 @@ from lbsync.core.model import NO_MEMBERS
 from lbsync.core.plan import Plan, Priority, Step, Verb
 from lbsync.util import clock
 
-# A host that has waited longer was held up by another write. A removal first would cost it a third one.
+# Seconds after which the add of a host goes before an urgent removal: it has waited out one write already.
 _HOST_WAITS = 2.0
+# How often one verb may go ahead of the other in a row.
 _MOST_PASSES = 3
 
 
@@ -31,7 +32,7 @@ class Turns:
         for verb, members in ((Verb.ADD, plan.missing), (Verb.REMOVE, plan.extra)):
             if not members <= plan.deferred:
                 self._since.setdefault(verb, now)
-            elif not plan.undecided:  # A moment's doubt must not cost a write its place.
+            elif not plan.undecided:  # A write keeps its place while a verdict waits on a read.
                 self._restart(verb)
         if self._failed and self._failed[0] not in self._since and not self._unfinished:
             self._failed = None  # What failed is no longer called for.
@@ -39,32 +40,35 @@ class Turns:
             self.replaced &= plan.extra | plan.undecided
         if self._unfinished:
             sent, since = self._unfinished
-            if any(it.verb is sent.verb and not it.members.isdisjoint(sent.members) for it in plan.choices):
+            if any(
+                it.verb is sent.verb and not it.members.isdisjoint(sent.members) for it in plan.candidates
+            ):
                 self._since[sent.verb] = since  # Its operation has failed, and its members keep their place.
-        urgent = (step.verb for step in plan.choices if step.priority.urgent)
+        urgent = (step.verb for step in plan.candidates if step.priority.urgent)
         self._urgent_since = {verb: self._urgent_since.get(verb, now) for verb in urgent}
 
     def choose(self, plan: Plan) -> Step:
-        usual, other = plan.choices[0], plan.choices[-1]
+        """Which of the plan's candidates goes next."""
+        usual, other = plan.candidates[0], plan.candidates[-1]
         failed, rescues = self._failed or (None, 0)
         if usual.priority is Priority.RESCUE:
             return other if rescues >= _MOST_PASSES else usual
         if failed:
             return other if failed is usual.verb else usual
         if not usual.priority.urgent:
-            return min(plan.choices, key=self._due)
+            return min(plan.candidates, key=self._due)
         if other.priority is Priority.ADD_HOST and clock.now() > self._urgent_since[Verb.ADD] + _HOST_WAITS:
             usual, other = other, usual
         return other if self._passed_over[other.verb] >= _MOST_PASSES else usual
 
-    def standing(self, plan: Plan) -> tuple[Priority, float | None]:
+    def place_in_queue(self, plan: Plan) -> tuple[Priority, float | None]:
         """The priority to ask with, and since when. Any write that an urgent one waits behind is urgent."""
-        if not plan.choices:
+        if not plan.candidates:
             return Priority.BACKGROUND, None
-        step = min(plan.choices, key=lambda it: it.priority)
+        step = min(plan.candidates, key=lambda it: it.priority)
         if step.priority.urgent:
             return step.priority, self._urgent_since[step.verb]
-        step = min(plan.choices, key=self._due)
+        step = min(plan.candidates, key=self._due)
         return step.priority, self._since[step.verb]
 
     def sent(self, step: Step) -> None:

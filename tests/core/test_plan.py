@@ -149,20 +149,20 @@ def test_a_tainted_node_is_never_added_and_leaves_only_after_its_last_endpoint()
 def test_the_brake_keeps_the_last_existing_vm_but_not_the_deleted_ones():
     plan = planned("abx", "ab", excluded="ab", gone="x")
     assert steps(plan) == [("remove", "x", Priority.REMOVE_DEAD)]
-    assert (plan.hold.members, plan.hold.reason) == (vms("ab"), HoldReason.LAST_VM)
+    assert (plan.held.members, plan.held.reason) == (vms("ab"), HoldReason.LAST_VM)
 
 
 def test_the_brake_holds_over_half_for_missing_nodes_but_not_half():
-    assert planned("abcd", "ab").hold is None
-    assert planned("abcde", "ab").hold.members == vms("cde")
-    assert planned("abc", "ab", recently_removed=2).hold.reason is HoldReason.MAJORITY
+    assert planned("abcd", "ab").held is None
+    assert planned("abcde", "ab").held.members == vms("cde")
+    assert planned("abc", "ab", recently_removed=2).held.reason is HoldReason.MAJORITY
     assert steps(planned("abcde", "ab", force=True)) == [("remove", "cde", Priority.REMOVE_DEAD)]
 
 
 def test_adds_lift_a_hold_on_the_members_that_they_replace():
     plan = planned("ab", "cd")
     assert steps(plan) == [("add", "cd", Priority.RESCUE), ("remove", "ab", Priority.REMOVE_DEAD)]
-    assert plan.hold is None
+    assert plan.held is None
 
 
 def test_a_large_add_goes_a_thousand_at_a_time_with_the_endpoints_nodes_first():

@@ -277,7 +277,7 @@ def daemon_that_never_resyncs():
 
 @_mutant("silence", events=("join",), stock_workers=0)
 def own_writes_forgotten():
-    yield mock.patch.object(MemberBackoff, "undone", return_value=frozenset())
+    yield mock.patch.object(MemberBackoff, "note_undone", return_value=frozenset())
     yield mock.patch.object(Cache, "wrote")
     yield _resync_of(Part.VMS)
 

@@ -135,7 +135,7 @@ async def test_the_brake_holds_a_mass_removal_until_it_is_forced():
 
     [plan] = await repair(world)
     assert world.members(service) == set("abcef")
-    assert plan.hold.members == world.vms("abc")
+    assert plan.held.members == world.vms("abc")
 
     await repair(world, force=True)
     assert world.members(service) == set("ef")
@@ -149,7 +149,7 @@ async def test_labelling_every_node_does_not_empty_the_target_pool():
 
     [plan] = await repair(world)
 
-    assert (world.members(service), plan.hold.reason) == (set("abc"), "last_vm")
+    assert (world.members(service), plan.held.reason) == (set("abc"), "last_vm")
 
 
 @on_virtual_time
