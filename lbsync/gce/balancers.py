@@ -13,7 +13,7 @@ from lbsync.gce.api import decode
 from lbsync.gce.budget import Waiter
 from lbsync.gce.compute import Compute
 from lbsync.gce.transport import Deletion
-from lbsync.gce.writer import Writer
+from lbsync.gce.writer import Failed, Unknown, Writer
 from lbsync.util.backoff import Backoff
 from lbsync.util.decoding import Shape
 from lbsync.util.times import parse_time
@@ -116,8 +116,11 @@ async def _delete_once(compute: Compute, kind: Kind, name: str) -> None:
 
     writer = Writer(compute, Waiter(Priority.BACKGROUND))
     try:
-        await writer.wait(await writer.submit(choose))
-    except errors.ComputeNotFound as error:
-        error.raise_unless_about(kind, name)
+        outcome = await writer.write(choose)
     finally:
         writer.release()
+    error = outcome.error if isinstance(outcome, Failed | Unknown) else None
+    if isinstance(error, errors.ComputeNotFound):
+        error.raise_unless_about(kind, name)
+    elif error:
+        raise error

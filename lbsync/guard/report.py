@@ -66,11 +66,11 @@ async def report_guard(
     gated = [removal for removal in plan if request.gated and removal.gateable]
     removals = [removal for removal in plan if removal not in gated]
     targets = request.named or [removal.target for removal in removals]
-    scope = await gcloud.scope_of(request.command)
-    if not (targets or scope):
+    asked = await gcloud.target_of(request.command)
+    if not (targets or asked):
         return GuardReport([], gated)
     clients = await connect()
-    if scope and (problem := await gcloud.mismatch(scope, targets, clients)):
+    if asked and (problem := await gcloud.mismatch(asked, targets, clients)):
         return GuardReport([], gated, Finding("mismatch", Severity.HELD, problem.cause, problem.remedy))
     results = await check(clients, targets, request.options)
     checked = [
