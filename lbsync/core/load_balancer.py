@@ -68,6 +68,10 @@ class LoadBalancer:
         return self.kind is LoadBalancerKind.TARGET_POOL
 
     @property
+    def is_backend_service(self) -> bool:
+        return self.kind in (LoadBalancerKind.INSTANCE_GROUP, LoadBalancerKind.NEG)
+
+    @property
     def ours(self) -> bool:
         return self.ownership in (Ownership.OURS, Ownership.READ_ONLY)
 
@@ -79,7 +83,8 @@ class LoadBalancer:
     @property
     def follows_nodes(self) -> bool:
         """Whether Google's controllers manage its members, and so remove an excluded node."""
-        return all(group.follows_nodes for group in self.groups)
+        kept = self.is_target_pool or self.is_backend_service
+        return kept and all(group.follows_nodes for group in self.groups)
 
     @property
     def takes_every_node(self) -> bool:
@@ -89,10 +94,14 @@ class LoadBalancer:
     @property
     def noun(self) -> str:
         """The name of its kind in messages. An "s" makes the plural."""
-        if self.is_target_pool:
-            return "target pool"
-        groups = "NEG" if self.kind is LoadBalancerKind.NEG else "instance-group"
-        return f"{'internal' if self.internal else 'external'} {groups} load balancer"
+        scheme = "internal" if self.internal else "external"
+        match self.kind:
+            case LoadBalancerKind.TARGET_POOL:
+                return "target pool"
+            case LoadBalancerKind.INSTANCE_GROUP:
+                return f"{scheme} instance-group load balancer"
+            case LoadBalancerKind.NEG:
+                return f"{scheme} NEG load balancer"
 
     @property
     def label(self) -> str:

@@ -15,7 +15,7 @@ def has_googles_name(load_balancer: LoadBalancer) -> bool:
     """Whether its name has the form that Google's controllers give to this kind of load balancer."""
     name = load_balancer.name
     of_backend_service = has_shared_name(name) or cluster_hash_in(name) is not None
-    return has_stock_name(name) or (of_backend_service and not load_balancer.is_target_pool)
+    return has_stock_name(name) or (of_backend_service and load_balancer.is_backend_service)
 
 
 def why_not_orphan(load_balancer: LoadBalancer, owners: Owners) -> str | None:

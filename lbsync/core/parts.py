@@ -31,14 +31,18 @@ class Part(enum.Flag):
     """With GROUPS, also read NEGs of size 0: the size may omit members in connection draining."""
 
     CLUSTER = NODES | SERVICES | ENDPOINTS
+    LOAD_BALANCERS = TARGET_POOLS | BACKEND_SERVICES
+    """The list of every kind. The guard, the reports and a drain read all of these."""
     TO_SYNC = CLUSTER | TARGET_POOLS | VMS | RULES
     """Everything needed to plan the changes to a target pool."""
     TO_RESYNC = VERSION | TARGET_POOLS | VMS | RULES
     """The data for a plan that no watch keeps current."""
-    TO_REPORT = TO_SYNC | HEARTBEATS | BACKEND_SERVICES | GROUPS
+    TO_REPORT = TO_SYNC | HEARTBEATS | LOAD_BALANCERS | GROUPS
 
 
 NOTHING = Part(0)
+NOT_SYNCED = Part.LOAD_BALANCERS & ~Part.TO_SYNC
+"""The kinds of load balancer that lbsync only reads. The daemon's cache does not follow them."""
 
 
 @dataclass(frozen=True, slots=True)

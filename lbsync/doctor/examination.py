@@ -16,9 +16,9 @@ class _Row(NamedTuple):
     """One check. It yields what it finds, and raises a Problem if it cannot tell."""
 
     code: str
-    """Of the finding that says that it could not tell."""
+    """The code to report when the check cannot run."""
     check: Callable[[Facts], Iterator[Finding]]
-    for_people: bool = False
+    needs_user_access: bool = False
     """It needs what the daemon's account is not meant to read, so that account passes without it."""
 
 
@@ -34,13 +34,13 @@ _CHECKS = (
     _Row(reachability.REACHABLE, reachability.services),
     _Row("daemon", daemon.lease),
     _Row("budget", capacity.node_changes),
-    _Row("webhook", webhook.installed, for_people=True),
+    _Row("webhook", webhook.installed, needs_user_access=True),
     _Row("services.endpoints", services.ready_endpoints),
-    _Row("drain.pods", services.pods_found, for_people=True),
+    _Row("drain.pods", services.pods_found, needs_user_access=True),
     _Row("drain.replicas", services.replicas),
-    _Row("drain.disruption-budgets", services.disruption_budgets, for_people=True),
-    _Row("drain.pre-stop", services.pre_stop, for_people=True),
-    _Row("upgrade", services.upgrade, for_people=True),
+    _Row("drain.disruption-budgets", services.disruption_budgets, needs_user_access=True),
+    _Row("drain.pre-stop", services.pre_stop, needs_user_access=True),
+    _Row("upgrade", services.upgrade, needs_user_access=True),
     _Row("quota", quotas.of_project),
     _Row("quota.region", quotas.of_region),
     _Row("quota.services", quotas.of_cluster),
@@ -80,7 +80,7 @@ class Examination:
         except NotReached:
             yield stopped
         except Problem as problem:
-            if row.for_people and facts.in_daemons_namespace and isinstance(problem, Forbidden):
+            if row.needs_user_access and facts.in_daemons_namespace and isinstance(problem, Forbidden):
                 message = "The daemon's account has no need to read what this check does."
                 remedy = "Run `lbsync doctor` with your own account too."
                 yield Finding(row.code, Severity.SKIPPED, message, remedy)

@@ -14,7 +14,7 @@ from lbsync.gce.api import Api
 from lbsync.gce.project import Quota
 from lbsync.kube.access_rules import AccessRule
 from lbsync.kube.client import Kube
-from lbsync.kube.objects.budgets import Budgets
+from lbsync.kube.objects.budgets import DisruptionBudgets
 from lbsync.kube.objects.pods import Pod
 from lbsync.state.cluster import Cluster
 from lbsync.state.snapshot import Snapshot
@@ -63,7 +63,7 @@ class Facts:
     """Why the Nodes, Services or EndpointSlices are missing from `cluster`."""
     pods: Mapping[str, Mapping[str, Pod]] | Problem = _NOT_REACHED
     """By namespace and name, in each namespace where an exposed Service has endpoints."""
-    budgets: Budgets | Problem = _NOT_REACHED
+    budgets: DisruptionBudgets | Problem = _NOT_REACHED
     webhook: InstalledWebhook | Problem = _NOT_REACHED
 
     token: bool | Problem = _NOT_REACHED
@@ -76,7 +76,7 @@ class Facts:
     region_quotas: Mapping[str, Quota] | Problem = _NOT_REACHED
 
     snapshot: Snapshot | Problem = _NOT_REACHED
-    """Of the same lists as `cluster` and `target_pools`, which can each be read without the other."""
+    """Built from the same reads as `cluster` and `target_pools`, either of which can succeed alone."""
     snapshot_failure: Problem | None = None
     """What ended the snapshot's read after the target pools had been listed."""
 

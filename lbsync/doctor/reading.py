@@ -18,7 +18,7 @@ from lbsync.gce.project import held_permissions, quotas
 from lbsync.kube.access_rules import RULES, AccessRule
 from lbsync.kube.client import Kube
 from lbsync.kube.errors import Forbidden, KubeError
-from lbsync.kube.objects.budgets import Budgets, list_budgets
+from lbsync.kube.objects.budgets import DisruptionBudgets, list_budgets
 from lbsync.kube.objects.lease import find_leases
 from lbsync.kube.objects.pods import Pod, list_pods
 from lbsync.kube.objects.reviews import may, user_name
@@ -151,8 +151,8 @@ async def _pods(facts: Facts) -> dict[str, dict[str, Pod]]:
     return {where: {pod.name: pod for pod in await list_pods(kube, where)} for where in namespaces}
 
 
-async def _budgets(facts: Facts) -> Budgets:
-    return await list_budgets(need(facts.setup.kube)) if facts.movable_pods else Budgets()
+async def _budgets(facts: Facts) -> DisruptionBudgets:
+    return await list_budgets(need(facts.setup.kube)) if facts.movable_pods else DisruptionBudgets()
 
 
 async def _read_project(facts: Facts) -> None:

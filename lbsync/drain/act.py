@@ -1,7 +1,7 @@
 """Carries out a drain's decision on Nodes and Pods. The controller makes every write to a target pool."""
 
 import asyncio
-from collections.abc import Awaitable, Callable, Iterable, Mapping
+from collections.abc import Awaitable, Callable, Collection, Iterable, Mapping
 from functools import partial
 
 import structlog
@@ -39,7 +39,7 @@ class DrainExecutor:
         self.by = "the daemon"
         """Who is named in the marks and Events."""
         self.labelling = False
-        """A batch of nodes is half labelled, so a removal sent now would need a second one."""
+        """True while a batch of nodes is half labelled, so a removal sent now would need a second one."""
         self.events = EventRecorder(cache.clients.kube, cache.clients.wall_time, instance=f"{driver} drain")
         self._cache = cache
         self._memory = memory
@@ -51,11 +51,10 @@ class DrainExecutor:
         self._failures: list[Wait] = []
 
     async def act(self, state: DrainState, decision: Decision) -> list[Wait]:
-        """Returns a wait for each patch that may pass at another try. Raises any other failure."""
+        """Returns a wait for each patch whose failure may be transient. Raises any other failure."""
         self._failures = []
-        await self._move(state, decision)  # First, while the reads behind it are fresh.
-        if decision.exclude:
-            await self._exclude(state, decision.exclude)
+        # Both come first, and together, while the reads behind them are fresh.
+        await tasks.gather(self._move(state, decision), self._exclude(state, decision.exclude))
         await self._cordon(state, decision.cordon)
         if decision.flip:
             await uninterrupted(self._flip(state, decision.flip))
@@ -81,7 +80,9 @@ class DrainExecutor:
         new = (node for node in patched if not (marks.is_cordoned(node) and marks.draining(node)))
         self.announce(new, "DrainStarted", f"Cordoned by {self.by}, to take it out of all load balancers.")
 
-    async def _exclude(self, state: DrainState, names: Iterable[str]) -> None:
+    async def _exclude(self, state: DrainState, names: Collection[str]) -> None:
+        if not names:
+            return
         self.labelling = True
         try:
             done = await self._edit(
@@ -155,7 +156,7 @@ class DrainExecutor:
     async def _send(
         self, state: DrainState, pod: Pod, request: Callable[[Pod], Awaitable[None]], *, is_eviction: bool
     ) -> bool:
-        """False when it was refused, or may have been. Raises only if this account may not evict."""
+        """Sends an eviction or restart. False if it may have failed. Raises only if evicting is denied."""
 
         async def send() -> None:
             await request(pod)

@@ -102,7 +102,7 @@ class Drain:
 
     @property
     def lacks_consent(self) -> Problem | None:
-        """Set while it would lose data or work that nobody has agreed to lose."""
+        """A problem while the drain would lose data or work that nobody has agreed to lose."""
         if pods := [pod.key for pod in self.preview.at_risk if self.runner.options.lacks_consent(pod)]:
             who = f"{count(len(pods), 'pod')} ({summarize_names(pods, 3)})"
             return Problem(f"The drain would lose the data or work of {who}.", Cause.NEEDS_CONSENT.remedy)
@@ -114,7 +114,7 @@ class Drain:
         self.runner.options = replace(self.runner.options, consented=workloads)
 
     def outcome_of_check(self, *, dry_run: bool, can_ask: bool = False) -> Outcome | None:
-        """How the command ends without a run. None when it is to run, if whoever it `can_ask` agrees."""
+        """The outcome if the drain is not to run, else None. With `can_ask`, a prompt may give consent."""
         if self.preview.refused or (self.lacks_consent and not can_ask):
             return Outcome.REFUSED
         if not self.preview.nodes:
@@ -124,7 +124,7 @@ class Drain:
         return Outcome.PLANNED if self.preview.has_work else self.outcome()
 
     def outcome(self) -> Outcome:
-        """Once nothing is left to do."""
+        """How the drain has ended. Valid once nothing is left to do."""
         found = self.runner.clearance()
         found.raise_if_incomplete()
         return Outcome.REFERENCED if found.blocked else Outcome.DRAINED
@@ -137,7 +137,7 @@ class Drain:
         return self.outcome()
 
     async def run(self, on_progress: Callable[[], None] = lambda: None) -> list[Reference]:
-        """Returns the references that a fresh read shows at the end: none that we may remove."""
+        """Drains. Returns the references that remain at the end, which lbsync may not remove."""
         if self.preview.refused:
             raise Problem(f"{_NO_NODE} {self.refusal}".strip(), "Add a node pool first.")
         if problem := self.lacks_consent:
@@ -209,14 +209,14 @@ class Drain:
         await edit_nodes(self.cache.clients.kube, dict.fromkeys(names, renew))
 
     async def _finish(self) -> None:
-        """The nodes are drained whether or not this mark can be made."""
+        """Marks the drain as finished. The nodes are drained even if that fails."""
         edits = {node.name: pinned(node, marks.finish) for node in self.runner.nodes}
         if failures := await edit_nodes(self.cache.clients.kube, edits):
             cause = next(iter(failures.values())).cause
             log.warning("Cannot mark the drain as finished, so `lbsync status` will show it", error=cause)
 
     async def _resync(self) -> NoReturn:
-        """No watch reports what other writers do to the target pools."""
+        """Reads the target pools now and then, since no watch reports other writers' changes."""
         while True:
             await asyncio.sleep(_RESYNC)
             try:

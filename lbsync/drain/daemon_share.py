@@ -28,7 +28,7 @@ _TAKE_OVER_AFTER_WRITES = 60.0 + _TAKE_OVER
 
 
 class DaemonShare:
-    """Leaves the daemon's target pools to the daemon, for as long as it is seen to get on with them."""
+    """Leaves the daemon's target pools to the daemon, for as long as it makes progress."""
 
     def __init__(self, cache: Cache) -> None:
         self._cache = cache

@@ -32,7 +32,7 @@ class Rivals:
         self._since: float | None = None
 
     def must_back_out(self, snapshot: Snapshot, leaving: Collection[Node], *, has_moved: bool) -> bool:
-        """The later drain must at once. The earlier must if that does not happen and it has lost no work."""
+        """The later drain backs out at once; the earlier only if the later does not, and no work is lost."""
         counted_on = filter(None, map(snapshot.nodes.get, self._counted_on))
         taken = [node for node in counted_on if node.ready and marks.draining(node) and node not in leaving]
         if not (taken and leaving) or any_ready(snapshot, remaining(snapshot, {n.name for n in leaving})):

@@ -47,7 +47,7 @@ class Runner:
         self.executor = DrainExecutor(controller.cache, self.memory, driver, may_write)
         self.nodes: list[Node] = []
         self.decision = Decision()
-        """That of the last round."""
+        """The last round's decision."""
         self.waiting: list[Finding] = []
         self._cache = controller.cache
         self._select = select
@@ -63,7 +63,7 @@ class Runner:
         return [it for it in self.waiting if it.severity is Severity.WARNING or since[it.code] <= long_ago]
 
     async def run(self, on_progress: Callable[[], None], *, verify: bool) -> None:
-        """It waits out an outage, and raises any other Problem. The controller must be running."""
+        """Drains. Waits out an outage, and raises any other Problem. The controller must be running."""
         async with tasks.background(self.executor.events.run()):
             await self._repeat(on_progress, verify=verify)
             if verify and self._had_work and not self.clearance().blocked:
@@ -111,7 +111,7 @@ class Runner:
         return True
 
     async def _round(self) -> bool:
-        """True when nothing is left to do or to wait for."""
+        """Observes, decides and acts once. True when nothing is left to do or to wait for."""
         if not self._may_write():
             return False
         names = await self.select()
@@ -140,7 +140,7 @@ class Runner:
         return await self.select() == names and first.is_done
 
     def _announce_waits(self) -> None:
-        """Once for each cause, on the nodes that are still in the load balancers."""
+        """Posts an Event once for each cause, on the nodes that are still in the load balancers."""
         if new := [each for each in self.needing_attention if each.code not in self._announced]:
             self._announced.update(each.code for each in new)
             nodes = (node for node in self.nodes if not marks.excluded_by_drain(node))

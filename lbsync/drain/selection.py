@@ -25,7 +25,7 @@ class Selection:
     allow_empty: bool = False
 
     def __str__(self) -> str:
-        """The user is told that this can be deleted, so it must take in no spared node."""
+        """Its name in messages. The user is told to delete it, so it must not include a spared node."""
         node_pools = [name for name in self.node_pools if name not in self.excepted]
         parts = [_named("node pool", node_pools), _named("node", self.nodes)]
         if self.selector:

@@ -41,7 +41,7 @@ class Undrain:
 
     controller: Controller
     nodes: list[Node]
-    """As they were found."""
+    """The Nodes as they were before the undrain."""
 
     @classmethod
     async def check(cls, clients: Clients, selection: Selection, listener: Listener | None = None) -> Self:
@@ -82,7 +82,7 @@ class Undrain:
         return [status.plan for status in self.controller.statuses().values()]
 
     async def _lift_marks(self) -> None:
-        """A failure on one Node leaves no other's cordon flipped."""
+        """Lifts the marks. A failure on one Node does not leave another's cordon flipped."""
         edits: list[Edit] = [marks.undrain]
         if self.left_to_google:
             edits = [marks.with_flip(marks.undrain), marks.end_flip]

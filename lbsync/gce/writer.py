@@ -45,9 +45,9 @@ class Withdrawn(Exception):
     """
 
 
-Outcome = Done | Failed | Unknown | Withdrawn
+WriteOutcome = Done | Failed | Unknown | Withdrawn
 
-_AUDITED_AS: dict[type[Outcome], AuditOutcome] = {
+_AUDITED_AS: dict[type[WriteOutcome], AuditOutcome] = {
     Done: AuditOutcome.SUCCEEDED,
     Failed: AuditOutcome.FAILED,
     Unknown: AuditOutcome.UNKNOWN,
@@ -82,7 +82,7 @@ class Writer:
         *,
         on_throttled: Callable[[], None] = lambda: None,
         while_running: Callable[[], contextlib.AbstractContextManager[None]] = contextlib.nullcontext,
-    ) -> Outcome:
+    ) -> WriteOutcome:
         """Sends a mutation and waits for its operation. Compute's errors are returned, not raised.
 
         `choose` is called when the job's turn has come, so that it can decide from the newest state.
@@ -90,7 +90,7 @@ class Writer:
         `while_running` is entered once Compute has accepted the mutation, and left when the wait ends.
         """
         progress = _Progress()
-        outcome: Outcome
+        outcome: WriteOutcome
         try:
             accepted: Operation = await retrying()(self._attempt, progress, choose, on_throttled)
             progress.operation, progress.maybe_accepted = accepted, True

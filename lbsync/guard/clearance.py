@@ -5,10 +5,11 @@ from dataclasses import dataclass
 
 from lbsync.core.load_balancer import LoadBalancer, Reference, count_by_kind, references
 from lbsync.core.model import NO_MEMBERS, Members, Node, Service, VmState
+from lbsync.core.ownership import Ownership
 from lbsync.core.parts import Part
 from lbsync.core.problem import Problem
 from lbsync.kube.objects import marks
-from lbsync.state.snapshot import LISTS, Snapshot
+from lbsync.state.snapshot import INVENTORY, Snapshot
 from lbsync.util.wording import count, summarize_names
 
 
@@ -65,7 +66,8 @@ def clearance(
         *gaps_of(snapshot),
         *_incomplete(unread),
         *_unresolved([node.name for node in nodes if node.vm is None]),
-        *_unknown_use(snapshot),
+        *_unknown_owners(snapshot),
+        *_unknown_use(snapshot, found, ignored),
         *(_unknown_operations(snapshot) if vms else ()),
         *(_unknown_endpoints(snapshot) if judges_endpoints else ()),
     ]
@@ -94,7 +96,7 @@ def stranded_services(snapshot: Snapshot, vms: Members, also_leaving: Members = 
 
 def gaps_of(snapshot: Snapshot) -> list[Problem]:
     """The reasons why this snapshot cannot prove any VM clear."""
-    return [*(gap.problem for gap in snapshot.gaps_in(LISTS)), *filter(None, [snapshot.none_found()])]
+    return [*(gap.problem for gap in snapshot.gaps_in(INVENTORY)), *filter(None, [snapshot.none_found()])]
 
 
 def _incomplete(unread: Sequence[LoadBalancer]) -> Iterator[Problem]:
@@ -107,11 +109,23 @@ def _unresolved(names: Collection[str]) -> list[Problem]:
     return [Problem(cause, "Try again once each has a gce:// provider ID, or is gone.")] if names else []
 
 
-def _unknown_use(snapshot: Snapshot) -> Iterator[Problem]:
-    for gap in snapshot.gaps_in(Part.RULES):
-        yield Problem(
-            f"A load balancer of no Service may carry traffic. {gap.problem.cause}", gap.problem.remedy
-        )
+def _unknown_owners(snapshot: Snapshot) -> list[Problem]:
+    """Only the forwarding rules show which Services share a backend service."""
+    gaps = snapshot.gaps_in(Part.RULES)
+    unknown = gaps and snapshot.region.has_unclaimed_backend_service(snapshot.owners)
+    return [gap.problem for gap in gaps] if unknown else []
+
+
+def _unknown_use(snapshot: Snapshot, found: Collection[Reference], ignored: Container[str]) -> list[Problem]:
+    """Only the forwarding rules can show that an orphan which lists the VMs carries no traffic."""
+    orphans = (each.load_balancer for each in found if each.load_balancer.ownership is Ownership.ORPHAN)
+    names = [each.name for each in orphans if each.name not in ignored]
+    if not names or snapshot.region.rules is not None:
+        return []
+    unread = Problem("The forwarding rules have not been read.", "Try again.")
+    error = next((gap.problem for gap in snapshot.gaps_in(Part.RULES)), unread)
+    what = f"{count(len(names), 'orphaned target pool')} ({summarize_names(names)})"
+    return [Problem(f"{what} may carry traffic. {error.cause}", error.remedy)]
 
 
 def _unknown_operations(snapshot: Snapshot) -> Iterator[Problem]:

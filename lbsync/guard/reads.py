@@ -44,7 +44,7 @@ class GuardReads:
     async def region(self, location: Location) -> Snapshot:
         async def read() -> Snapshot:
             cache = Cache.of_region(self.clients, location)
-            await cache.read(Part.TARGET_POOLS | Part.BACKEND_SERVICES)
+            await cache.read(Part.LOAD_BALANCERS)
             return cache.snapshot()
 
         return await self._get(location, read)
@@ -76,7 +76,7 @@ class GuardReads:
         return {group: found[compute.location, group].value for group in groups}
 
     async def _read_cluster(self) -> Snapshot:
-        cache = await load_cache(self.clients, Part.TO_SYNC | Part.OPERATIONS | Part.BACKEND_SERVICES)
+        cache = await load_cache(self.clients, Part.TO_SYNC | Part.OPERATIONS | Part.LOAD_BALANCERS)
         return cache.snapshot()
 
     async def _attempt(self, read: Callable[[], Awaitable[T]]) -> T | Problem:

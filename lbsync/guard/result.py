@@ -120,7 +120,7 @@ class GuardResult:
     def warnings(self) -> list[str]:
         found = list(self.notes)
         if leaked := [
-            each for each in self._not_blocking(Ownership.ORPHAN) if not each.load_balancer.is_target_pool
+            each for each in self._not_blocking(Ownership.ORPHAN) if each.load_balancer.is_backend_service
         ]:
             found.append(f"Listed by {_counted(leaked)} whose Service is gone.")
         if orphans := _on_target_pools(self._not_blocking(Ownership.ORPHAN)):
@@ -159,7 +159,7 @@ def _names(references: list[Reference]) -> str:
 def backend_services_of_others(blocking: list[Reference]) -> str:
     """The remedy for the backend services in `blocking` that belong to no Service."""
     others = [
-        each for each in blocking if not each.load_balancer.is_target_pool and not each.load_balancer.ours
+        each for each in blocking if each.load_balancer.is_backend_service and not each.load_balancer.ours
     ]
     steps = [_managed_group_remedy(pinned)] if (pinned := list(filter(_in_managed_group, others))) else []
     if rest := [each for each in others if not _in_managed_group(each)]:

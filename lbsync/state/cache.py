@@ -24,7 +24,7 @@ from lbsync.core.model import (
 )
 from lbsync.core.orphans import maybe_restored
 from lbsync.core.ownership import Owners, has_stock_name, target_pool_name
-from lbsync.core.parts import NOTHING, Gap, Part
+from lbsync.core.parts import NOT_SYNCED, NOTHING, Gap, Part
 from lbsync.core.plan import Priority, Step
 from lbsync.core.problem import Problem
 from lbsync.core.region import Region
@@ -48,7 +48,7 @@ _DEPENDS_ON_VM_STATE = (Verdict.VM_UNKNOWN, Verdict.VM_STOPPED, Verdict.NODE_GON
 # A hint for the size of pages, where there are no Nodes to count.
 _REMOTE_SIZE = 1_000
 # A failure to read these is always recorded as a gap, which reports and the guard can explain.
-_NEVER_RAISE = Part.RULES | Part.BACKEND_SERVICES
+_NEVER_RAISE = Part.RULES | NOT_SYNCED
 
 GroupChoice = Callable[[Snapshot], Collection[BackendGroup]]
 """Picks the groups to read, from a snapshot that has the backend services."""
@@ -133,7 +133,7 @@ class Cache:
 
     def followed(self) -> Snapshot:
         """A snapshot without the backend services, which `follow` does not keep current."""
-        snapshot, unfollowed = self.snapshot(), Part.BACKEND_SERVICES | Part.GROUPS
+        snapshot, unfollowed = self.snapshot(), NOT_SYNCED | Part.GROUPS
         region = replace(snapshot.region, backend_services=(), groups={})
         return replace(
             snapshot, parts=snapshot.parts & ~unfollowed, gaps=snapshot.gaps_in(~unfollowed), region=region
@@ -230,10 +230,8 @@ class Cache:
             await self._backends.identify_cluster(self.snapshot().owners)
         missing = expected.difference(self.pools.items) if Part.TARGET_POOLS in parts else self._missing
         reads = [self._read_vms(priority)] if Part.VMS in parts else []
-        if Part.RULES in parts and (missing or self._needs_rules(parts)):
+        if Part.RULES in parts and (missing or Part.RULES in self._failures or self._needs_rules(parts)):
             reads.append(self._attempt(Part.RULES, self._load_rules(priority)))
-        elif Part.RULES in parts:
-            self._failures.pop(Part.RULES, None)
         await tasks.gather(*reads)
         if Part.RULES in parts:
             self._missing = missing

@@ -20,8 +20,8 @@ from lbsync.core.region import Region
 from lbsync.gce.records import Operation
 from lbsync.util.wording import count, summarize_names
 
-LISTS = Part.NODES | Part.SERVICES | Part.TARGET_POOLS | Part.BACKEND_SERVICES
-"""A gap in one of these may hide a whole Node, Service or load balancer."""
+INVENTORY = Part.NODES | Part.SERVICES | Part.LOAD_BALANCERS
+"""A gap in one of these may hide a whole Node, Service or load balancer, so nothing can be called clear."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -140,7 +140,7 @@ class Snapshot:
     def _state_when_not_found(self, service: Service, *, read: bool) -> Reachability:
         """The state of a Service with no load balancer. `read` is whether the list was complete."""
         # Where no load balancer at all was found, we may be looking in the wrong place.
-        whole = self.serving and not self.gaps_in(LISTS & ~Part.NODES)
+        whole = self.serving and not self.gaps_in(INVENTORY & ~Part.NODES)
         return Reachability.DOWN if read and whole else Reachability.UNKNOWN
 
     @cached_property

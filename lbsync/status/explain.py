@@ -135,7 +135,7 @@ def explain_service(snapshot: Snapshot, scope: Scope, service: Service) -> Servi
             pool.members,
             pool.members | desired.wanted,
         )
-    elif load_balancer and not load_balancer.is_target_pool:
+    elif load_balancer and load_balancer.is_backend_service:
         # Which others belong there is for Google's controllers to say.
         pool, plan, listed, shown = None, None, load_balancer.members, load_balancer.members
     else:
@@ -187,7 +187,7 @@ def explain_node(snapshot: Snapshot, scope: Scope, name: str) -> NodeExplanation
         held=[key for key, action in actions.items() if action == "hold"],
         others=[pool for pool in listing if pool not in ours],
         backend_services=[
-            each for each in snapshot.load_balancers if not each.is_target_pool and vm in each.members
+            each for each in snapshot.load_balancers if each.is_backend_service and vm in each.members
         ],
     )
 

@@ -120,7 +120,7 @@ def skipped_objects(snapshot: Snapshot) -> Iterator[Finding]:
 
 def why_service_not_synced(snapshot: Snapshot, service: Service, scope: Scope) -> str | None:
     pool, serving = snapshot.target_pools.get(target_pool_name(service)), snapshot.serving.get(service.key)
-    if pool is None and serving and not serving.is_target_pool:
+    if pool is None and serving and serving.is_backend_service:
         return "its load balancer uses a backend service, which only Google's controllers change"
     return why_not_synced(service, pool, scope)
 

@@ -66,7 +66,7 @@ def describe_state(snapshot: Snapshot, service: Service, scope: Scope = EVERY_PO
         return f"Only the forwarding rules say which target pool has its address. {why}"
     if (load_balancer := snapshot.serving.get(service.key)) is None:
         return f"It has an address, but its {_expected(service)} has not been found."
-    if state is Reachability.IDLE and not load_balancer.is_target_pool:
+    if state is Reachability.IDLE and load_balancer.is_backend_service:
         return "It has no ready endpoint."
     if state is Reachability.UNKNOWN and load_balancer.error:
         return f"Its members cannot be read. {load_balancer.error}"
@@ -123,7 +123,7 @@ def _diagnose(snapshot: Snapshot, service: Service, scope: Scope) -> tuple[_Diag
     candidates = hosts if only_hosts else frozenset(desired.node_of)
     excluded = [desired.node_of[vm] for vm in candidates & desired.having(Verdict.EXCLUDED) & desired.living]
     concerned: list[Node] = []
-    if not load_balancer.ours and not load_balancer.is_target_pool:
+    if not load_balancer.ours and load_balancer.is_backend_service:
         cause = "The address belongs to a backend service of no Service, as after a restore from a backup."
         remedy = "Attach the nodes' groups with `gcloud compute backend-services add-backend`."
     elif not load_balancer.ours:
@@ -184,7 +184,7 @@ def _about_other_nodes(
 ) -> tuple[str, str]:
     desired = snapshot.desired
     if not candidates.isdisjoint(desired.having(Verdict.VM_HIDDEN) & desired.living):
-        if not load_balancer.is_target_pool:
+        if load_balancer.is_backend_service:
             return "Their nodes have not been added.", "Only Google's controllers add them."
         return (
             "Compute does not show the VMs of the nodes that could serve it, so lbsync does not add them.",

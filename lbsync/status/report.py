@@ -186,7 +186,7 @@ def _node_pools(snapshot: Snapshot) -> list[NodePoolSummary]:
         groups[node.node_pool].append(node)
     member_sets = Counter(pool.members for pool in snapshot.target_pools.values())
     backend_services = {
-        each.name: each.members for each in snapshot.load_balancers if not each.is_target_pool
+        each.name: each.members for each in snapshot.load_balancers if each.is_backend_service
     }
     found = []
     for name in sorted(groups, key=lambda name: name or ""):

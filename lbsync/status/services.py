@@ -47,7 +47,7 @@ def maybe_on_backend_services(snapshot: Snapshot, scope: Scope) -> list[str]:
 
     def may_be(service: Service) -> bool:
         if found := snapshot.serving.get(service.key):
-            return not found.is_target_pool
+            return found.is_backend_service
         return service.on_backend_service or (
             service.expects_target_pool and service.key not in snapshot.reachability
         )

@@ -20,7 +20,7 @@ from lbsync.util import clock, tasks
 _REDRAW = 1.0
 # Compute has no watch, so it is polled: this often, but with no more than this share of the read budget.
 _POLL, _BUDGET_SHARE = 5.0, 0.25
-_POLLED = Part.TO_RESYNC | Part.BACKEND_SERVICES | Part.GROUPS
+_POLLED = Part.TO_RESYNC | Part.LOAD_BALANCERS | Part.GROUPS
 
 
 class StatusWatch:

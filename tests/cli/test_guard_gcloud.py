@@ -75,6 +75,7 @@ async def test_a_command_for_anything_else_is_refused(guarded, command, configur
         (f"nice {DELETE} blue --location us-central1", CONFIGURED),
         (f"sh -c '{DELETE} green {HERE}'", None),
         ("sh -c '$GCLOUD \"container\" node-pools delete green'", None),
+        ("sh -c 'gcloud container --project=other node-pools delete blue'", None),
         (f"{DELETE} blue {HERE} --flags-file more.yaml", None),
         (f"{DELETE} --new-flag blue green {HERE}", None),
     ],

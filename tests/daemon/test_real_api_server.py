@@ -108,7 +108,7 @@ async def test_with_only_its_own_rbac_rules_it_leads_repairs_reports_pauses_and_
 
 
 async def test_the_server_takes_a_merged_event_of_the_largest_size(apiserver, monkeypatch):
-    monkeypatch.setattr("lbsync.kube.objects.events._WARNING_REST", 0)
+    monkeypatch.setattr("lbsync.kube.objects.events._WARNING_INTERVAL", 0)
     client = apiserver.client()
     service = Service(f"default/{'w' * 63}", "some-uid")
 

@@ -308,3 +308,15 @@ async def test_a_node_whose_fence_is_lifted_returns_to_the_instance_groups():
         await asyncio.sleep(60)
 
     assert (world.members(DB), cordoned(world), taints(world)) == (OLD | NEW, set(), [])
+
+
+@pytest.mark.parametrize("status", [503, 403])
+@on_virtual_time
+async def test_polling_backend_services_does_not_hide_that_the_forwarding_rules_are_unread(status):
+    world = world_with("internal-neg")
+    world.add_orphan(world.nodes("blue"))
+    world.compute.faults.fail("forwardingRules.list", status, times=None)
+
+    async with google(world), draining(world) as run:
+        with pytest.raises(Problem, match=r"cannot be verified.*may carry traffic"):
+            await run.end()

@@ -152,6 +152,23 @@ async def test_consent_at_the_prompt_does_not_cover_a_workload_that_came_later()
 
 
 @on_virtual_time
+async def test_a_pod_that_is_annotated_as_safe_in_mid_drain_moves_also_without_evict_all():
+    world = two_node_pools()
+    deploy(world, WEB, ["b0", "b1"])
+    job = await check(world, evict_all=False)
+    with_cache(world, {}, key="late/queue").add_service("late/queue")
+
+    async with alive(world):
+        run = Running(job)
+        assert "needs_consent" in await run.waits_after(300)
+        for pod in world.apps["late/queue"].pods():
+            safe = {"metadata": {"annotations": {SAFE_TO_EVICT: "true"}}}
+            world.cluster.patch("pods", pod["metadata"]["name"], safe, "late")
+        await run.end()
+    assert "late/queue" not in on_blue(world)
+
+
+@on_virtual_time
 async def test_a_requested_deletion_is_consent():
     world = with_cache(two_node_pools(), {})
     deploy(world, WEB, ["b0", "b1"], policy="Cluster")

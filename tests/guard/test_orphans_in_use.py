@@ -83,3 +83,12 @@ async def test_a_restored_service_is_down_once_its_old_target_pool_has_no_living
 
     assert (first.code, first.names) == ("no_living_member", [WEB])
     assert "restore from a backup" in first.message
+
+
+@on_virtual_time
+async def test_unread_forwarding_rules_do_not_matter_for_an_orphan_on_other_nodes():
+    world = drained()
+    world.add_orphan(world.nodes("green"))
+    world.compute.faults.fail("forwardingRules.list", times=None)
+
+    assert (await guard(world)).verdict is GuardVerdict.CLEAR

@@ -172,7 +172,7 @@ def _show_references(job: Drain, what: str) -> None:
     blocking = [reference for reference in job.references() if reference.blocks]
     found = [reference for reference in blocking if reference.load_balancer.is_target_pool]
     if ours := [
-        r.load_balancer for r in blocking if not r.load_balancer.is_target_pool and r.load_balancer.ours
+        r.load_balancer for r in blocking if r.load_balancer.is_backend_service and r.load_balancer.ours
     ]:
         terminal.say(f"  Still in {count_by_kind(ours)}. See `lbsync status`.")
     if way_past := backend_services_of_others(blocking):

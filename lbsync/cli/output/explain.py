@@ -82,7 +82,7 @@ def show_service(about: ServiceExplanation, location: str) -> None:
         terminal.say(
             f"  Target pool: {about.pool.name} in {location}, {count(len(about.pool.members), 'member')}"
         )
-    elif found and not found.is_target_pool:
+    elif found and found.is_backend_service:
         terminal.say(
             f"  Backend service: {found.name} in {location}, {count(len(found.members), 'member')} in "
             f"{count(len(found.groups), 'group')}, "
@@ -154,7 +154,7 @@ def service_json(about: ServiceExplanation) -> Json:
         "reason": about.not_synced,
         **kind_json(found),
         "state": about.state,
-        "backendService": found.name if found and not found.is_target_pool else None,
+        "backendService": found.name if found and found.is_backend_service else None,
         "hostsNotMembers": about.hosts_outside,
         "targetPool": about.pool and about.pool.name,
         "members": [

@@ -60,7 +60,7 @@ def _node_pool(checked: CheckedNodePool) -> dict[str, Any]:
         "vms": sorted(map(str, result.vms)),
         "targetPools": [_reference(it) for it in result.references if it.load_balancer.is_target_pool],
         "backendServices": [
-            _reference(it) for it in result.references if not it.load_balancer.is_target_pool
+            _reference(it) for it in result.references if it.load_balancer.is_backend_service
         ],
         "notChecked": sorted(each.label for each in result.clearance.unread),
         "stranded": result.clearance.stranded,
@@ -83,7 +83,7 @@ def _reference(reference: Reference) -> dict[str, Any]:
         "listedVms": len(reference.members),
         "members": len(load_balancer.members),
     }
-    if not load_balancer.is_target_pool:
+    if load_balancer.is_backend_service:
         described |= {
             **kind_json(load_balancer),
             "managedGroup": bool(load_balancer.in_managed_groups & reference.members),

@@ -62,7 +62,7 @@ def _show_services(services: list[ServiceSummary]) -> None:
 
 def _show_node_pools(report: StatusReport) -> None:
     header = ["NODE POOL", "NODES", "READY", "ELIGIBLE", "IN TARGET POOLS"]
-    if any(not each.is_target_pool for each in report.snapshot.load_balancers):
+    if any(each.is_backend_service for each in report.snapshot.load_balancers):
         header.append("IN BACKEND SERVICES")
     rows = []
     for it in report.node_pools:

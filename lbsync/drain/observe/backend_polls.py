@@ -2,7 +2,7 @@
 
 from lbsync.core.backend_service import BackendGroup, GroupMembers
 from lbsync.core.model import Members
-from lbsync.core.parts import Part
+from lbsync.core.parts import NOT_SYNCED, Part
 from lbsync.drain.rules.load_balancers import on_instance_groups
 from lbsync.drain.rules.options import DrainOptions
 from lbsync.drain.rules.state import History
@@ -13,7 +13,7 @@ from lbsync.state.snapshot import Snapshot
 from lbsync.util import clock
 
 _POLL = 5.0
-_PARTS = Part.BACKEND_SERVICES | Part.GROUPS | Part.DRAINING
+_PARTS = NOT_SYNCED | Part.GROUPS | Part.DRAINING
 _SHARE = 1 / 2
 
 
@@ -22,14 +22,14 @@ class BackendPolls:
 
     def __init__(self, cache: Cache, options: DrainOptions) -> None:
         self.remaining_groups: dict[BackendGroup, GroupMembers] = {}
-        """The instance groups that the remaining nodes should be in. They are no part of the verdict."""
+        """The instance groups that the remaining nodes should be in. The verification ignores them."""
         self._cache = cache
         self._options = options
         self._zones: frozenset[str] | None = None
         self._poll_at = 0.0
 
     async def load(self, history: History) -> None:
-        """Reads all of them afresh. A cluster that has none pays for one list in all."""
+        """Reads all backend services and groups afresh. With none, one list serves the whole drain."""
         before = self._cache.snapshot()
         self._zones = zones = frozenset(vm.zone for vm in history.vms)
         expected = any(service.on_backend_service for service in before.balanced.values())
@@ -59,7 +59,7 @@ class BackendPolls:
         self._poll_at = clock.now() + max(_POLL, self._cache.clients.gce.budget.share(_SHARE).interval(calls))
 
     async def _read_remaining(self, leaving: Members, known: dict[BackendGroup, GroupMembers]) -> None:
-        """All load balancers share those groups, so this is at most one call for each zone."""
+        """Reads the remaining nodes' instance groups. They are shared, so it is one call for each zone."""
         snapshot = self._cache.snapshot()
         zones = {vm.zone for vm in snapshot.desired.wanted - leaving}
         ours = (each for each in on_instance_groups(snapshot, self._options) if each.ours)

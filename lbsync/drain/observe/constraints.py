@@ -19,7 +19,7 @@ _FRESH = 30.0
 
 
 class Constraints:
-    """Reads them, and says which Pods no other node would take."""
+    """Reads the constraints, and says which Pods no other node would take."""
 
     def __init__(self, kube: Kube) -> None:
         self.claims: dict[str, VolumeClaim] = {}
@@ -30,7 +30,7 @@ class Constraints:
         self._outdated: dict[str, int] = {}
 
     async def read(self, pods: Collection[Pod], nodes: Mapping[str, Node]) -> None:
-        """Whatever `nowhere` needs for these Pods, unless it was read a moment ago."""
+        """Reads what `nowhere` needs for these Pods, unless it was read a moment ago."""
 
         async def read_claims() -> None:
             self.claims = await list_claims(self._kube)
@@ -58,7 +58,7 @@ class Constraints:
         await tasks.gather(*map(get, sorted({it.namespace for it in workloads if it.kind == "Deployment"})))
 
     def outdate(self, namespaces: Iterable[str]) -> None:
-        """Their Deployments are read again next time."""
+        """Has the Deployments of these namespaces read again next time."""
         self._outdated |= dict.fromkeys(namespaces, clock.tick())
 
     def hosts(self, nodes: Mapping[str, Node], leaving: Collection[str]) -> list[Host]:
@@ -75,7 +75,7 @@ class Constraints:
         ]
 
     def nowhere(self, pods: Collection[Pod], hosts: Collection[Host]) -> dict[Pod, str]:
-        """Those that none of the hosts would take, each with what keeps it."""
+        """The Pods that none of the hosts would take, each with the reason."""
         answers: dict[bytes, str | None] = {}  # Replicas share theirs.
         found = {}
         for pod in pods:

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from lbsync.core.endpoints import one_for_each_pod
 from lbsync.core.model import Members, Node
-from lbsync.core.parts import Part
+from lbsync.core.parts import NOT_SYNCED, Part
 from lbsync.drain.observe.backend_polls import BackendPolls
 from lbsync.drain.observe.constraints import Constraints
 from lbsync.drain.observe.health import EndpointHealth
@@ -75,7 +75,7 @@ class DrainObserver:
         self.raise_outage(Part.OPERATIONS)
         self._saw_operations = True
         await self._backends.load(self._memory.history)
-        self.raise_outage(Part.BACKEND_SERVICES)
+        self.raise_outage(NOT_SYNCED)
         self.pods.forget()
 
     def raise_outage(self, part: Part) -> None:
@@ -88,7 +88,7 @@ class DrainObserver:
         snapshot, began = self._cache.snapshot(), clock.tick()
         covered = self._covered(snapshot)
         hosted = [each for each in covered if any(it.node in names for it in each.endpoints)]
-        await self.pods.read(names, hosted, [it for it in covered if it.service.key in awaited], after=began)
+        await self.pods.read(names, hosted, [it for it in covered if _is_among(it, awaited)], after=began)
         workloads = self.pods.workloads(names, hosted)
         if self._options.evict:
             pods = [pod for group in workloads.values() for pod in group if pod.node in names]
@@ -174,6 +174,12 @@ class DrainObserver:
             if write.target_pool in removing:
                 removing[write.target_pool] |= write.step.members
         return removing, {name: each.error.cause for name, each in statuses.items() if each.error}
+
+
+def _is_among(service: ServiceState, subjects: Collection[str]) -> bool:
+    """Whether a wait names the Service or one of its Pods."""
+    pods = (f"{service.service.namespace}/{endpoint.pod}" for endpoint in service.endpoints)
+    return any(key in subjects for key in (service.service.key, *pods))
 
 
 def _rivals(snapshot: Snapshot, leaving: Collection[str], now: float) -> dict[str, RivalNode]:

@@ -23,7 +23,7 @@ class Fates:
 
     @cached_property
     def waits(self) -> list[Wait]:
-        """Those of now, of when the first Pods may move, and of when all that can move have."""
+        """The waits at three moments: now, at the first evictions, and after the last."""
         return [*decide(self.state, self.options).waits, *self.first_moves.waits, *self.last_waits]
 
     @cached_property
@@ -32,7 +32,7 @@ class Fates:
 
     @cached_property
     def first_moves(self) -> EvictionPlan:
-        """Once the remaining nodes are members, every ready endpoint is healthy, and consent is given."""
+        """The first evictions, supposing room in the load balancers, healthy endpoints and consent."""
         services = [_healthy(each) for each in self.state.services]
         return plan_evictions(
             replace(self.state, services=services), replace(self.options, delete_emptydir_data=True)
@@ -67,38 +67,38 @@ class Fates:
 
     @cached_property
     def others(self) -> list[Pod]:
-        """Those that stand behind none of the Services."""
+        """The Pods that are no endpoint of the drain's Services."""
         return [pod for pod in other_pods(self.state) if self.options.evict_all and not pod.terminating]
 
     @cached_property
     def to_move(self) -> set[Pod]:
-        """All that the drain needs gone."""
+        """Every Pod that must leave before the drain can end."""
         behind = {pod for service in self.state.services for pod in self.moving(service)}
         return behind | self.first_moves.moves.keys() | self.first_moves.waiting.keys()
 
     @cached_property
     def at_risk(self) -> set[Pod]:
-        """Those that would lose data or work, by their eviction or with their node, without consent."""
+        """The Pods that would lose data or work, by their eviction or with their node, without consent."""
         pods = self.to_move.union(self.others) if self.options.evict else ()
         return set(filter(self.options.lacks_consent, pods))
 
     @cached_property
     def surged(self) -> set[Pod]:
-        """Those that move by a restart, be it under way or to come."""
+        """The Pods that move by a restart, whether it has begun or not."""
         waiting = self.first_moves.waiting.items()
         under_way = {pod for pod, waits in waiting if any(wait.cause is Cause.SURGE for wait in waits)}
         return under_way | self.first_moves.surge.keys()
 
     @cached_property
     def evicted(self) -> set[Pod]:
-        """Those that the drain evicts when their turn comes, with no help from a person."""
+        """The Pods that the drain evicts when their turn comes, with no help from a person."""
         later = {
             pod for pod, waits in self.first_moves.waiting.items() if not any(map(_keeps_its_pod, waits))
         }
         return (later | self.first_moves.evict.keys()) - self.surged
 
     def _all_moved(self) -> DrainState:
-        """Only the Pods that belong to their nodes are left on them."""
+        """The state to come, in which only per-node Pods are left on the leaving nodes."""
         elsewhere = min(self.state.remaining, default=None)
 
         def moved(service: ServiceState, endpoint: Endpoint) -> Endpoint:

@@ -15,7 +15,7 @@ from lbsync.drain.rules.waits import Cause
 from lbsync.kube import errors
 from lbsync.kube.client import Kube
 from lbsync.kube.objects import marks, reviews
-from lbsync.kube.objects.budgets import Budgets, list_budgets
+from lbsync.kube.objects.budgets import DisruptionBudgets, list_budgets
 from lbsync.kube.objects.pods import Pod, Workload
 from lbsync.kube.resources import DEPLOYMENTS
 from lbsync.state.clients import Clients
@@ -67,7 +67,7 @@ async def read_preview(
     state = await observer.observe(names, Decision())
     if names:
         state.snapshot.raise_if_none_found()
-    budgets = await list_budgets(clients.kube) if options.evict and state.workloads else Budgets()
+    budgets = await list_budgets(clients.kube) if options.evict and state.workloads else DisruptionBudgets()
     hosted = (each for each in state.services if any(it.node in state.leaving for it in each.endpoints))
     failing = await observer.health.failing({each.service.key: each.endpoints for each in hosted})
     found = preview(state, options, budgets, failing, clients.gce.budget.writes.limit)
@@ -78,7 +78,7 @@ async def read_preview(
 def preview(
     state: DrainState,
     options: DrainOptions,
-    budgets: Budgets,
+    budgets: DisruptionBudgets,
     failing: Collection[str],
     writes_per_minute: int,
 ) -> Preview:

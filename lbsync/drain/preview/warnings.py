@@ -12,20 +12,20 @@ from lbsync.drain.rules.waits import Cause, Prospect, summarize
 from lbsync.guard.clearance import stranded_services
 from lbsync.guard.result import STRANDED_REMEDY, backend_services_of_others
 from lbsync.kube.objects import marks
-from lbsync.kube.objects.budgets import Budgets
+from lbsync.kube.objects.budgets import DisruptionBudgets
 from lbsync.kube.objects.shutdown import PRE_STOP_SECONDS
 from lbsync.util.wording import clip, count, summarize_names
 
 # How long after its grace period a Pod that is still there counts as stuck.
 _OVERDUE = 60.0
 _CODES = {Cause.NO_CONTROLLER.code: "not_evictable", Cause.TOLERATES_CORDON.code: "not_evictable"}
-# The plan's steps, its losses or its refusal say these.
+# Causes that the plan reports elsewhere, so they get no warning.
 _TOLD_OTHERWISE = (Cause.NO_NODE_REMAINS, Cause.NOT_EVICTING, Cause.NEEDS_CONSENT)
 
 _Warnings = Iterator[Finding | None]
 
 
-def foretell(fates: Fates, budgets: Budgets, failing: Collection[str]) -> Iterator[Finding]:
+def foretell(fates: Fates, budgets: DisruptionBudgets, failing: Collection[str]) -> Iterator[Finding]:
     found = (
         _load_balancers(fates, failing),
         _waits(fates),
@@ -43,7 +43,7 @@ def _load_balancers(fates: Fates, failing: Collection[str]) -> _Warnings:
     others = [
         each
         for each in found
-        if each.blocks and not each.load_balancer.is_target_pool and not each.load_balancer.ours
+        if each.blocks and each.load_balancer.is_backend_service and not each.load_balancer.ours
     ]
     if others:
         names = tuple(each.load_balancer.label for each in others)
@@ -174,7 +174,7 @@ def _stay(fates: Fates) -> _Warnings:
     yield _warning("cannot_surge", "--surge cannot move {}.", "workload", stuck, reasons)
 
 
-def _budgets(fates: Fates, all_budgets: Budgets) -> _Warnings:
+def _budgets(fates: Fates, all_budgets: DisruptionBudgets) -> _Warnings:
     under = {pod: all_budgets.of(pod) for pod in fates.evicted}
     yield _warning(
         "budgets_overlap",

@@ -34,7 +34,7 @@ class Decision:
 
     cordon: Mapping[str, Handover] = field(default_factory=dict)
     evict: Mapping[Pod, list[str]] = field(default_factory=dict)
-    """Each with the Services that it stands behind."""
+    """The Pods to evict, each with the keys of its Services."""
     surge: Mapping[Pod, list[str]] = field(default_factory=dict)
     """The same, for those whose Deployment is to be restarted."""
     exclude: Collection[str] = ()
@@ -60,7 +60,7 @@ class Decision:
         return not (self.cordon or self.moves or self.exclude or self.flip or self.left_groups or self.waits)
 
     def agreed(self, earlier: Self) -> Self:
-        """This decision, less the moves and labels that the reads for `earlier` have not vouched for."""
+        """This decision, with only the moves and labels that `earlier` had too, and so were reread."""
         reread = {key for keys in earlier.moves.values() for key in keys}
 
         def both(moves: Mapping[Pod, list[str]]) -> dict[Pod, list[str]]:
@@ -134,7 +134,7 @@ def _to_cordon(state: DrainState, options: DrainOptions) -> dict[str, Handover]:
 
 
 def _doubts(state: DrainState, options: DrainOptions) -> Iterator[Wait]:
-    """What has not been read could be on any node."""
+    """Waits for unknown endpoints and malformed objects, which could concern any node."""
     snapshot = state.snapshot
     for service in filter(options.covers, snapshot.services.values()):
         if not (snapshot.has(Part.SERVICES) and service.key in snapshot.endpoints):

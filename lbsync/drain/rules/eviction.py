@@ -20,15 +20,15 @@ class EvictionPlan:
     """The Pods to move now, and what the others wait for."""
 
     evict: dict[Pod, list[str]] = field(default_factory=dict)
-    """Each with the Services that it stands behind."""
+    """The Pods to evict, each with the keys of its Services."""
     surge: dict[Pod, list[str]] = field(default_factory=dict)
     """The same, for those whose Deployment is to be restarted."""
     waiting: dict[Pod, list[Wait]] = field(default_factory=dict)
     """The Pods that the drain would move but for these waits."""
     waits: list[Wait] = field(default_factory=list)
-    """Those, and the waits for Pods that it has no way to move."""
+    """All waits: those in `waiting`, and those for Pods that the drain has no way to move."""
     cannot_surge: dict[Pod, str] = field(default_factory=dict)
-    """Those that `--surge` should move and cannot, each with the reason."""
+    """The Pods that `--surge` should move and cannot, each with the reason."""
     arriving: dict[str, list[Endpoint]] = field(default_factory=dict)
     """By Service, the ready endpoints that count as moving until each is found to be serving."""
     unsure: dict[str, list[Endpoint]] = field(default_factory=dict)
@@ -193,7 +193,7 @@ def plan_evictions(
 
 
 def _why_it_stays(pod: Pod, state: DrainState) -> Wait | None:
-    """Set when an eviction would not get it off the leaving nodes alive."""
+    """Why this Pod must not be evicted, as it would not start again on another node. Otherwise None."""
     if not pod.has_controller:
         return Wait(Cause.NO_CONTROLLER, pod.key)
     if pod.tolerates_cordon:
@@ -229,7 +229,7 @@ def _left_to_rivals(state: DrainState) -> dict[Pod, Wait]:
 
 
 def unschedulable(pods: Collection[Pod]) -> Wait | None:
-    """For the first of these that the scheduler has found no node for."""
+    """A wait for the first of these Pods that the scheduler cannot place, if any."""
     stuck = (pod for pod in pods if pod.unschedulable and not pod.terminating)
     return next((Wait(Cause.UNSCHEDULABLE, pod.workload.key, pod.unschedulable or "") for pod in stuck), None)
 
@@ -290,11 +290,11 @@ def _is_out(node: str | None, service: ServiceState, state: DrainState) -> bool:
     desired, found = state.snapshot.desired, state.snapshot.serving.get(service.service.key)
     if (vm := desired.vm_of.get(node or "")) is None or vm in desired.wanted:
         return False
-    return not (found and found.is_target_pool and vm in found.members)
+    return not (found and (found.error or vm in found.members - found.draining))
 
 
 def _still_ready(service: ServiceState, endpoint: Endpoint) -> bool:
-    """EndpointSlices trail the Pods, which were read a moment ago."""
+    """Whether the endpoint and its Pod are both ready. The Pod is the more recent evidence."""
     pod = service.pod_of(endpoint)
     return endpoint.ready and (endpoint.pod is None or bool(pod and pod.ready and not pod.terminating))
 

@@ -89,7 +89,7 @@ def _wave(service_state: ServiceState, state: DrainState, options: DrainOptions)
     found = snapshot.serving.get(service_state.service.key)
     in_use = (
         found.members - found.draining
-        if found and (found.writable or not found.is_target_pool)
+        if found and (found.writable or found.is_backend_service)
         else frozenset()
     )
     # A wave begins when the last has ended: one that trickled would cost a write for each node.

@@ -23,7 +23,7 @@ _FLIP_AGAIN = 120.0
 
 def kept_by_google(snapshot: Snapshot, options: DrainOptions) -> Iterator[LoadBalancer]:
     """The backend services that block, and that Google's controllers take an excluded node out of."""
-    kept = (each for each in snapshot.load_balancers if each.follows_nodes and not each.is_target_pool)
+    kept = (each for each in snapshot.load_balancers if each.follows_nodes and each.is_backend_service)
     return (each for each in kept if each.blocks(options.ignored))
 
 
@@ -32,7 +32,7 @@ def on_instance_groups(snapshot: Snapshot, options: DrainOptions) -> list[LoadBa
 
 
 def room_waits(state: DrainState, options: DrainOptions) -> Iterator[Wait]:
-    """For each load balancer of ours that no remaining node could serve yet."""
+    """A wait for each load balancer of ours that no remaining node could serve yet."""
     snapshot, staying = state.snapshot, state.remaining_vms
     for each in snapshot.load_balancers:
         # Once all remaining nodes have been in it, or Compute refuses some, one will do: others join all day.
@@ -45,7 +45,7 @@ def room_waits(state: DrainState, options: DrainOptions) -> Iterator[Wait]:
 
 
 def leaving_waits(state: DrainState, options: DrainOptions) -> Iterator[Wait]:
-    """For each load balancer that has yet to let go of the nodes that are out, or of their connections."""
+    """A wait for each load balancer that still lists an excluded node, or drains its connections."""
     snapshot, history = state.snapshot, state.history
     yield from removal_waits(state, history.vms)
     # An operation that another writer has begun does not say whom it adds.
@@ -63,14 +63,14 @@ def leaving_waits(state: DrainState, options: DrainOptions) -> Iterator[Wait]:
 
 
 def removal_waits(state: DrainState, vms: Members) -> Iterator[Wait]:
-    """For each target pool that some of these have yet to leave, or may be joining."""
+    """A wait for each target pool that some of these VMs have yet to leave, or may be joining."""
     for name, changing in state.removing.items():
         if not changing.isdisjoint(vms) and (service := state.snapshot.balanced.get(name)):
             yield Wait(Cause.REMOVAL, service.key, state.write_errors.get(name, ""))
 
 
 def cordon_to_flip(state: DrainState, options: DrainOptions) -> str | None:
-    """A Node's name. A change of cordon makes ingress-gce sync its instance groups; a label does not."""
+    """The Node whose cordon to flip, which makes ingress-gce sync its groups. A label does not."""
     snapshot, history = state.snapshot, state.history
     if state.excluded <= history.flipped_for and state.now < history.flipped_at + _FLIP_AGAIN:
         return None

@@ -44,7 +44,7 @@ class DrainOptions:
     surge: bool = False
     delete_emptydir_data: bool = False
     consented: frozenset[Workload] = frozenset()
-    """The workloads for which a person has given that consent at the prompt."""
+    """The workloads whose loss of data or work a person has accepted at the prompt."""
     accept_outage: bool = False
     """The nodes are clear even while a Service has all its ready endpoints on them."""
 
@@ -55,5 +55,5 @@ class DrainOptions:
         return self.evict_last or service.key in self.evict_last_of
 
     def covers(self, service: Service) -> bool:
-        """Whether the drain moves its endpoints, a few at a time."""
+        """Whether the drain moves the Service's endpoints, a few at a time."""
         return service.node_bound or (self.evict_all and service.balanced)

@@ -11,7 +11,7 @@ from lbsync.kube.objects.pods import Pod, Workload
 
 
 def shows_several(workload: Workload, pods: Collection[Pod]) -> bool:
-    """A rollout's extra Pod is no second replica, and a Job's Pods finish without being replaced."""
+    """Whether the Pods show several replicas. A rollout's extra Pod and a Job's Pods do not count."""
     holding_a_place = (pod for pod in pods if not pod.terminating or workload.kind == "StatefulSet")
     revisions = Counter(pod.revision for pod in holding_a_place)
     return workload.kind != "Job" and max(revisions.values(), default=0) > 1
@@ -40,7 +40,7 @@ def to_mark(state: DrainState) -> Mapping[str, Collection[str]]:
 
 
 def unready_before(pods: Iterable[Pod], leaving: Iterable[Node]) -> set[Pod]:
-    """The unready ones that are older than the drain, and so are no replacements that it has caused."""
+    """The unready Pods that are older than the drain, and so are not its replacements."""
     # A Pod's creation is stated in whole seconds.
     began = min((origin.since // 1 for origin in map(marks.origin, leaving) if origin), default=math.inf)
     return {pod for pod in pods if not pod.ready and pod.created < began}

@@ -26,9 +26,9 @@ class ServiceState:
     pods: Mapping[str, Pod] | None = None
     """Its unfinished Pods by name, endpoints or not. None when they have not been read."""
     serving: frozenset[Endpoint] = frozenset()
-    """Those known to get traffic. Of the others, some have not been asked about."""
+    """The endpoints known to get traffic. The others may not have been asked about."""
     arrived: frozenset[Endpoint] = frozenset()
-    """Those that were serving when last asked about, however long ago. They have stopped moving."""
+    """The endpoints that were serving when last asked about, however long ago. They have stopped moving."""
     expected: int | None = None
     """How many Pods it should have once all replacements exist."""
 
@@ -81,7 +81,7 @@ class History:
     """What earlier rounds have seen and done. Times are monotonic, unless they say otherwise."""
 
     vms: Members = NO_MEMBERS
-    """Of every Node that has been in the drain. One that is deleted leaves its VM in the target pools."""
+    """The VM of every Node that has been in the drain. A deleted Node's VM stays in the target pools."""
     out: Members = NO_MEMBERS
     """Those of them that should be leaving the load balancers."""
     out_at: float = 0.0

@@ -20,10 +20,11 @@ class Prospect(enum.Enum):
     NEEDS_PERSON = enum.auto()
     """The plan warns of it, and the drain reports it at once."""
     LONG = enum.auto()
-    """By itself, but the plan warns of it."""
+    """It ends without help, but may take long, so the plan warns of it."""
     SOON = enum.auto()
-    """With a Pod's move. Nodes that are free wait a little for that, to be labelled in one batch."""
+    """It ends once a Pod has moved. Free nodes wait briefly for that, to be labelled in one batch."""
     ROUTINE = enum.auto()
+    """A normal step, which the plan does not warn of."""
 
 
 class Cause(enum.Enum):
@@ -197,7 +198,7 @@ class Wait:
 
     cause: Cause
     subject: str
-    """A name of the cause's noun. A target pool goes by its Service's."""
+    """What is waited for, such as a Pod's key or a node's name. For a target pool, its Service's key."""
     detail: str = ""
 
 

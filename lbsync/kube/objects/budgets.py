@@ -56,7 +56,7 @@ class DisruptionBudget(Shape, frozen=True):
         return self.status.desired_healthy > 0 or not self.status.expected_pods
 
 
-class Budgets:
+class DisruptionBudgets:
     """Disruption budgets, indexed by one of the labels that each requires."""
 
     def __init__(self, budgets: Iterable[DisruptionBudget] = ()) -> None:
@@ -76,5 +76,5 @@ class Budgets:
         ]
 
 
-async def list_budgets(kube: Kube) -> Budgets:
-    return Budgets(await kube.list(DISRUPTION_BUDGETS, shape=DisruptionBudget))
+async def list_budgets(kube: Kube) -> DisruptionBudgets:
+    return DisruptionBudgets(await kube.list(DISRUPTION_BUDGETS, shape=DisruptionBudget))
