@@ -157,6 +157,26 @@ async def test_one_slow_service_holds_only_its_own_nodes():
 
 
 @on_virtual_time
+async def test_a_replacement_that_lands_on_a_joining_node_before_its_cordon_moves_again():
+    world = two_node_pools(3, 1)
+    deploy(world, WEB, ["b0", "b1"])
+    app = world.apps[WEB]
+    async with Workloads(world), draining(world) as run:
+        await run.waits_after(1)
+        world.cluster.faults.watch_lag = 3
+        world.cordon("g0")
+        world.add_node("b3", "blue")
+        (replacement,) = (pod for pod in app.pods() if pod["spec"]["nodeName"] == "g0")
+        world.cluster.delete("pods", replacement["metadata"]["name"], "shop")
+        await asyncio.sleep(1)
+        assert "b3" in {pod["spec"]["nodeName"] for pod in app.pods()}
+        world.uncordon("g0")
+        await run.end()
+
+    assert labelled(world) == OLD | {"b3"}
+
+
+@on_virtual_time
 async def test_nodes_that_join_the_node_pool_are_drained_and_others_are_added():
     world = two_node_pools()
     deploy(world, WEB, ["b0", "b1"])

@@ -13,6 +13,7 @@ ONCE_FAILED = {
     "only_an_endpoint_on_an_excluded_node_is_asked_about": 1808,
     "a_leaked_backend_service_is_taken_for_its_namesakes": 2160,
     "a_drain_spares_endpoints_that_get_no_traffic": 61,
+    "a_replacement_on_a_node_that_joined_is_taken_to_ignore_cordons": 1629,
 }
 
 

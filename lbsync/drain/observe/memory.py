@@ -26,7 +26,6 @@ class _Originals:
 
     uids: frozenset[str]
     newest: float
-    live: int
 
 
 class Memory:
@@ -42,6 +41,7 @@ class Memory:
         self._seen_in_groups = NO_MEMBERS
         self._expected: dict[str | Workload, tuple[int, float]] = {}
         self._originals: dict[Workload, _Originals] = {}
+        self._had_several: set[Workload] = set()
         self._refused: dict[str, tuple[str, float]] = {}
 
     def note_nodes(self, snapshot: Snapshot, names: Collection[str]) -> None:
@@ -131,7 +131,13 @@ class Memory:
     def note_move(self, pod: Pod, workload: WorkloadState) -> None:
         """The Pod's eviction or surge was accepted, or may have been."""
         uids, newest = frozenset(it.uid for it in workload.pods), max(it.created for it in workload.pods)
-        self._originals.setdefault(pod.workload, _Originals(uids, newest, len(workload.live)))
+        self._originals.setdefault(pod.workload, _Originals(uids, newest))
+        if len(workload.live) > 1:
+            self._had_several.add(pod.workload)
+
+    def note_cordon(self) -> None:
+        """A node was open until now, so a replacement that is on it has not ignored a cordon."""
+        self._originals.clear()
 
     def note_refusal(self, pod: Pod, why: str, seconds: float) -> None:
         self._refused[pod.uid] = why, clock.now() + seconds
@@ -156,7 +162,7 @@ class Memory:
         return max(number, ending and ending + sum(not pod.terminating for pod in pods)) or None
 
     def had_several(self, workload: Workload) -> bool:
-        return workload in self._originals and self._originals[workload].live > 1
+        return workload in self._had_several
 
     def returned(self, workload: Workload, pods: Collection[Pod], nodes: Container[str | None]) -> Pod | None:
         """A replacement that is on one of these nodes."""

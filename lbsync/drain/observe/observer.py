@@ -67,6 +67,7 @@ class DrainObserver:
         self.constraints.outdate(pod.namespace for pod in decision.surge)
         if any(not state.leaving[name].cordoned for name in decision.cordon):
             self.pods.forget()  # Until now, any Pod could land there.
+            self._memory.note_cordon()
 
     async def read_everything(self) -> None:
         """For the verification: the next state rests on no earlier read."""
