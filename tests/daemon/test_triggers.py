@@ -263,7 +263,7 @@ async def test_a_deleted_service_leaves_no_worker_and_its_leaked_target_pool_get
         await settles(world)
 
         assert world.members(keys[0]) == set(nodes)
-        assert world.target_pool(keys[0]) not in one.daemon.controller._reconcilers
+        assert world.target_pool(keys[0]) not in one.daemon.controller.statuses()
 
 
 @on_virtual_time

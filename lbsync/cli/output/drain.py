@@ -9,15 +9,13 @@ from lbsync.cli.exit_codes import Exit
 from lbsync.cli.output import terminal
 from lbsync.cli.output.progress import Tally
 from lbsync.core.finding import Severity
-from lbsync.core.load_balancer import count_by_kind
-from lbsync.core.ownership import Ownership
 from lbsync.core.plan import Verb
 from lbsync.drain.command import Drain, Outcome
+from lbsync.drain.leftovers import describe_leftovers
 from lbsync.drain.preview.plan import Preview
 from lbsync.drain.rules.options import DrainOptions
 from lbsync.drain.selection import Selection
 from lbsync.drain.undrain import Undrain, UndrainResult
-from lbsync.guard.result import STRANDED_REMEDY, backend_services_of_others, describe_stranded, orphans_in_use
 from lbsync.kube.objects import marks
 from lbsync.status.findings import target_pools
 from lbsync.sync.listener import Listener, Write
@@ -163,27 +161,8 @@ def show_outcome(job: Drain, selection: Selection, outcome: Outcome, seconds: fl
 
 def _show_references(job: Drain, what: str) -> None:
     terminal.say((f"Drained as far as lbsync may go. Do not delete {what} yet.", "bold"))
-    ways_out = {
-        Ownership.OURS: "lbsync leaves them as found; `lbsync explain node NAME` says why.",
-        Ownership.READ_ONLY: "lbsync may not write there; Google's controller follows in its own time.",
-        Ownership.FOREIGN: "No Service of this cluster owns that; "
-        "use `gcloud compute target-pools remove-instances`, or give --ignore-load-balancer.",
-    }
-    blocking = [reference for reference in job.references() if reference.blocks]
-    found = [reference for reference in blocking if reference.load_balancer.is_target_pool]
-    if ours := [
-        r.load_balancer for r in blocking if r.load_balancer.is_backend_service and r.load_balancer.ours
-    ]:
-        terminal.say(f"  Still in {count_by_kind(ours)}. See `lbsync status`.")
-    if way_past := backend_services_of_others(blocking):
-        terminal.say(f"  {way_past}")
-    for ownership, way_out in ways_out.items():
-        if names := [r.load_balancer.label for r in found if r.load_balancer.ownership is ownership]:
-            terminal.say(f"  Still in {target_pools(names)}. {way_out}")
-    if orphans := [reference for reference in found if reference.load_balancer.in_use]:
-        terminal.say(f"  {orphans_in_use(orphans)}")
-    if stranded := job.runner.clearance().stranded:
-        terminal.say(f"  {describe_stranded(stranded)} {STRANDED_REMEDY}")
+    for sentence in describe_leftovers(job.runner.clearance()):
+        terminal.say(f"  {sentence}")
 
 
 def drain_json(job: Drain, outcome: Outcome, writes: int, seconds: float) -> dict[str, Any]:
