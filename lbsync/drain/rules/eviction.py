@@ -157,8 +157,9 @@ def plan_evictions(
         }
     pending = {key: wait for key, each in state.workloads.items() if (wait := unschedulable(each.pods))}
     alone = needs_surge(state) if options.surge else set()
-    movable_alone = (pod for pod in candidates if pod in alone and not is_surging(pod, state))
-    plan.cannot_surge = {pod: why for pod in movable_alone if (why := why_no_surge(pod, state))}
+    to_move = (pod for pod in candidates if pod in alone and not _why_it_stays(pod, state))
+    unstarted = (pod for pod in to_move if not is_surging(pod, state))
+    plan.cannot_surge = {pod: why for pod in unstarted if (why := why_no_surge(pod, state))}
     yielding = _left_to_rivals(state)
 
     # Every Service empties the same nodes first, so those can leave early.
