@@ -24,7 +24,9 @@ class Fates:
     @cached_property
     def waits(self) -> list[Wait]:
         """The waits at three moments: now, at the first evictions, and after the last."""
-        return [*decide(self.state, self.options).waits, *self.first_moves.waits, *self.last_waits]
+        # `first_moves` plans the evictions, which is costly, so they are not planned here as well.
+        now = decide(self.state, replace(self.options, evict=False))
+        return [*now.waits, *self.first_moves.waits, *self.last_waits]
 
     @cached_property
     def last_waits(self) -> list[Wait]:
@@ -101,13 +103,18 @@ class Fates:
         """The state to come, in which only per-node Pods are left on the leaving nodes."""
         elsewhere = min(self.state.remaining, default=None)
 
-        def moved(service: ServiceState, endpoint: Endpoint) -> Endpoint:
-            stays = not self.state.inside(endpoint.node) or (
-                (pod := service.pod_of(endpoint)) and pod.per_node
-            )
-            return endpoint if stays else replace(endpoint, node=elsewhere, ready=True)
+        def moved(service: ServiceState) -> ServiceState:
+            staying, moving = list[Endpoint](), list[Endpoint]()
+            for endpoint in service.endpoints:
+                moves = self.state.inside(endpoint.node) and not (
+                    (pod := service.pod_of(endpoint)) and pod.per_node
+                )
+                (moving if moves else staying).append(endpoint)
+            # One stands for all, since only whether the Service is served elsewhere matters.
+            arrived = [replace(endpoint, node=elsewhere, ready=True) for endpoint in moving[:1]]
+            return replace(service, endpoints=staying + arrived)
 
-        services = (replace(it, endpoints=[moved(it, e) for e in it.endpoints]) for it in self.state.services)
+        services = map(moved, self.state.services)
         return replace(self.state, services=list(map(_healthy, services)), workloads={})
 
 
