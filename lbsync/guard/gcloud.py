@@ -24,7 +24,9 @@ _SKIPPED = (
     *("num-nodes", "size", "timeout", "trace-token", "verbosity"),
 )
 _PROGRAM = re.compile(r"([^=]*/)?gcloud(\.cmd)?")
-_IN_A_SCRIPT = re.compile(r"\bgcloud\s.*\bcontainer\s|\bcontainer\W+(node-pools|clusters)\b", re.DOTALL)
+_IN_A_SCRIPT = re.compile(
+    r"\bgcloud\s.*\bcontainer\s|\bcontainer(\W+|\W*\s.*\b)(node-pools|clusters)\b", re.DOTALL
+)
 _RELEASE_TRACKS = ("alpha", "beta", "preview")
 _SPELL_OUT = "Give gcloud --cluster, --location and --project."
 # How many VMs to try for the cluster's labels. One is enough unless it has just been deleted.

@@ -76,6 +76,7 @@ async def test_a_command_for_anything_else_is_refused(guarded, command, configur
         (f"sh -c '{DELETE} green {HERE}'", None),
         ("sh -c '$GCLOUD \"container\" node-pools delete green'", None),
         ("sh -c 'gcloud container --project=other node-pools delete blue'", None),
+        ("sh -c '$GCLOUD container --project=other node-pools delete blue'", None),
         (f"{DELETE} blue {HERE} --flags-file more.yaml", None),
         (f"{DELETE} --new-flag blue green {HERE}", None),
     ],

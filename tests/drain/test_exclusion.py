@@ -16,6 +16,7 @@ from tests.drain.drains import (
     check,
     cordoned,
     deploy,
+    deploy_app,
     drained,
     draining,
     evictions,
@@ -174,6 +175,19 @@ async def test_a_replacement_that_lands_on_a_joining_node_before_its_cordon_move
         await run.end()
 
     assert labelled(world) == OLD | {"b3"}
+
+
+@on_virtual_time
+async def test_a_node_that_joins_does_not_restart_the_evictions_of_pods_that_come_back():
+    world = two_node_pools(6, 1)
+    world.add_service(WEB)
+    deploy_app(world, WEB, ["b0", "b1", "g0"], ignores_cordon=True)
+    async with Workloads(world), draining(world) as run:
+        assert "came_back" in await run.waits_after(100)
+        world.add_node("b6", "blue")
+        assert "came_back" in await run.waits_after(100)
+
+    assert len(evictions(world)) == 1
 
 
 @on_virtual_time

@@ -41,6 +41,8 @@ class Memory:
         self._seen_in_groups = NO_MEMBERS
         self._expected: dict[str | Workload, tuple[int, float]] = {}
         self._originals: dict[Workload, _Originals] = {}
+        self._cordoned: set[str] = set()
+        self._open_until: dict[str | None, float] = {}
         self._had_several: set[Workload] = set()
         self._refused: dict[str, tuple[str, float]] = {}
 
@@ -135,9 +137,11 @@ class Memory:
         if len(workload.live) > 1:
             self._had_several.add(pod.workload)
 
-    def note_cordon(self) -> None:
-        """A node was open until now, so a replacement that is on it has not ignored a cordon."""
-        self._originals.clear()
+    def note_cordon(self, node: Node, wall_time: float) -> None:
+        """A replacement that came before a node's first cordon has not ignored it, and may move again."""
+        if node.uid not in self._cordoned and self._originals:
+            self._open_until[node.name] = wall_time
+        self._cordoned.add(node.uid)
 
     def note_refusal(self, pod: Pod, why: str, seconds: float) -> None:
         self._refused[pod.uid] = why, clock.now() + seconds
@@ -169,4 +173,5 @@ class Memory:
         if (originals := self._originals.get(workload)) is None:
             return None
         new = (pod for pod in pods if pod.uid not in originals.uids and pod.created >= originals.newest)
+        new = (pod for pod in new if pod.created > self._open_until.get(pod.node, -math.inf))
         return next((pod for pod in new if pod.node in nodes and not pod.terminating), None)

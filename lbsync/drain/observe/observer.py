@@ -65,9 +65,9 @@ class DrainObserver:
         """Makes the next state show what these actions have changed, or may have."""
         self.pods.outdate(decision.moves)
         self.constraints.outdate(pod.namespace for pod in decision.surge)
-        if any(not state.leaving[name].cordoned for name in decision.cordon):
+        for node in (state.leaving[name] for name in decision.cordon if not state.leaving[name].cordoned):
             self.pods.forget()  # Until now, any Pod could land there.
-            self._memory.note_cordon()
+            self._memory.note_cordon(node, self._cache.clients.wall_time())
 
     async def read_everything(self) -> None:
         """For the verification: the next state rests on no earlier read."""

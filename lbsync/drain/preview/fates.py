@@ -8,6 +8,7 @@ from lbsync.core.model import Endpoint
 from lbsync.drain.rules.decide import decide
 from lbsync.drain.rules.eviction import EvictionPlan, other_pods, plan_evictions
 from lbsync.drain.rules.exclusion import plan_exclusion
+from lbsync.drain.rules.load_balancers import room_waits
 from lbsync.drain.rules.options import DrainOptions
 from lbsync.drain.rules.state import DrainState, ServiceState
 from lbsync.drain.rules.waits import Cause, Prospect, Wait
@@ -26,7 +27,8 @@ class Fates:
         """The waits at three moments: now, at the first evictions, and after the last."""
         # `first_moves` plans the evictions, which is costly, so they are not planned here as well.
         now = decide(self.state, replace(self.options, evict=False))
-        return [*now.waits, *self.first_moves.waits, *self.last_waits]
+        room = room_waits(self.state, self.options) if self.to_move else ()
+        return [*now.waits, *room, *self.first_moves.waits, *self.last_waits]
 
     @cached_property
     def last_waits(self) -> list[Wait]:
