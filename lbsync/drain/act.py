@@ -1,8 +1,9 @@
 """Carries out a drain's decision on Nodes and Pods. The controller makes every write to a target pool."""
 
 import asyncio
-from collections.abc import Awaitable, Callable, Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Coroutine, Iterable, Mapping
 from functools import partial
+from typing import Any
 
 import structlog
 
@@ -21,7 +22,6 @@ from lbsync.kube.objects.pods import Pod
 from lbsync.kube.resources import DEPLOYMENTS, PODS
 from lbsync.state.cache import Cache
 from lbsync.util import clock, tasks
-from lbsync.util.tasks import uninterrupted
 from lbsync.util.wording import summarize_names
 
 log = structlog.get_logger()
@@ -57,7 +57,7 @@ class DrainExecutor:
         await tasks.gather(self._move(state, decision), self._exclude(state, decision.exclude))
         await self._cordon(state, decision.cordon)
         if decision.flip:
-            await uninterrupted(self._flip(state, decision.flip))
+            await tasks.uninterrupted(self._flip(state, decision.flip))
         left = {name: partial(marks.has_left, when=when) for name, when in decision.left_groups.items()}
         await self._edit(state, left, "Nodes have left the instance groups")
         return self._failures
@@ -154,18 +154,20 @@ class DrainExecutor:
             log.info("Evicted pods", count=len(evicted), pods=summarize_names(evicted, 3))
 
     async def _send(
-        self, state: DrainState, pod: Pod, request: Callable[[Pod], Awaitable[None]], *, is_eviction: bool
+        self,
+        state: DrainState,
+        pod: Pod,
+        request: Callable[[Pod], Coroutine[Any, Any, None]],
+        *,
+        is_eviction: bool,
     ) -> bool:
         """Sends an eviction or restart. False if it may have failed. Raises only if evicting is denied."""
-
-        async def send() -> None:
-            await request(pod)
-
         async with self._turns:
             if not self._may_write():
                 return False
             try:
-                await uninterrupted(send())  # An eviction that is cut off jams its budget for two minutes.
+                # An eviction that is cut off jams its budget for two minutes.
+                await tasks.uninterrupted(request(pod))
             except errors.KubeError as error:
                 why = f"{error.detail.rstrip('.')}." if error.detail else error.cause
                 self._memory.note_refusal(pod, why, max(_RETRY, error.retry_after))

@@ -100,7 +100,7 @@ def gaps_of(snapshot: Snapshot) -> list[Problem]:
 
 
 def _incomplete(unread: Sequence[LoadBalancer]) -> Iterator[Problem]:
-    for error in filter(None, (each.error for each in unread[:1])):
+    if unread and (error := unread[0].error):
         yield Problem(f"The members of {count_by_kind(unread)} cannot be read. {error.cause}", error.remedy)
 
 
