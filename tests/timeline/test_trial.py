@@ -84,6 +84,17 @@ async def test_the_estimate_is_near_what_a_live_daemon_loses(turnover):
     assert (live.trial, live.live.rescued > 0) == (None, turnover is not SURGE)
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("every", [0.05, 0.15, 0.4])
+@on_virtual_time
+async def test_changes_faster_than_a_trial_looks_put_the_estimate_out_by_one_operation_at_most(every):
+    burst = Turnover("Burst", replacements=20, every=every, overlap=0, pods=1)
+    _, _, story = await played(burst, 30, dry_run=True, workers=3)
+    _, truth, _ = await played(burst, 30, dry_run=False, workers=3)
+
+    assert story.trial.would_lose / 30 == pytest.approx(sum(truth.seconds_down.values()) / 30, abs=9 + 1)
+
+
 @on_virtual_time
 async def test_an_outage_that_lbsync_could_not_end_is_lost_with_it_too():
     world, _, _ = small_world(nodes=2, services=2)
