@@ -66,8 +66,11 @@ class _Ends:
 
     def __init__(self, sightings: Iterable[Sighting]) -> None:
         self._times = defaultdict[tuple[str, bool], list[float]](list)
-        for service, outage, _ in (it for it in sightings if not it.standby):
-            bisect.insort(self._times[service, outage.ongoing], outage.end)
+        # Recoveries come first: a deposed leader loses sight of nothing that its successor has seen end.
+        of_leaders = sorted((it for it in sightings if not it.standby), key=lambda it: it.outage.ongoing)
+        for service, outage, _ in of_leaders:
+            if not outage.ongoing or self.cut_short(service, outage).ongoing:
+                bisect.insort(self._times[service, outage.ongoing], outage.end)
 
     def cut_short(self, service: str, outage: Downtime) -> Downtime:
         """The first leader to see a recovery has its time."""

@@ -120,6 +120,27 @@ def test_the_order_within_a_millisecond_does_not_matter(start, end):
         assert story_of(records).live.lost == Loss(200, 1, is_lower_bound=False)
 
 
+@pytest.mark.parametrize(
+    "last_word", [record("old", 425, "write", outcome="unknown"), daemon("old", 425, "stopped", WEB)]
+)
+def test_a_deposed_leaders_late_record_does_not_reopen_an_outage_that_has_ended(last_word):
+    lagging = [
+        daemon("third", 2, "started", **STANDBY),
+        falls("third", 400, **STANDBY),
+        recovers("third", 475, **STANDBY),
+    ]
+    records = [
+        *BOTH_SEE_IT,
+        *TAKEOVER,
+        recovers("new", 420),
+        last_word,
+        *lagging,
+        daemon("new", 715, "running"),
+    ]
+
+    assert story_of(records).live.lost == Loss(20, 1, is_lower_bound=False)
+
+
 def test_an_outage_that_outlasts_a_whole_install_counts_against_it():
     records = [
         daemon("before", 0, "started", **TRIAL),

@@ -87,7 +87,7 @@ async def test_the_estimate_is_near_what_a_live_daemon_loses(turnover):
 @pytest.mark.slow
 @pytest.mark.parametrize("every", [0.05, 0.15, 0.4])
 @on_virtual_time
-async def test_changes_faster_than_a_trial_looks_put_the_estimate_out_by_one_operation_at_most(every):
+async def test_changes_faster_than_a_trial_looks_put_the_estimate_out_by_about_one_operation(every):
     burst = Turnover("Burst", replacements=20, every=every, overlap=0, pods=1)
     _, _, story = await played(burst, 30, dry_run=True, workers=3)
     _, truth, _ = await played(burst, 30, dry_run=False, workers=3)
