@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import functools
 import itertools
 import os
 import signal
@@ -16,6 +17,7 @@ from benchmarks.process import PATIENCE, Lbsync, now, on_loopback, server
 from benchmarks.score import Score, busiest_minute, tally
 from benchmarks.size import Size
 from benchmarks.turnover import TURNOVERS, FakeStage, Play
+from lbsync.kube.objects.marks import DELAY_DELETION
 from lbsync.util import tasks
 from lbsync_fakes import scenarios, virtual
 from lbsync_fakes.world import World
@@ -45,6 +47,7 @@ async def lose_a_node(size: Size, *, replaced: bool = True, idle: bool = True) -
             "start_seconds": round(now() - lbsync.started_at, 2),
             "start_cpu_seconds": lbsync.cpu_seconds,
         }
+        figures |= await _marking(world, lbsync)
         async with tasks.background(_heartbeats(world), _replace_other_services(world)):
             if idle:
                 figures |= await _idle(world, lbsync, size.resync_seconds)
@@ -124,8 +127,23 @@ async def _settled(world: World, lbsync: Lbsync, condition: Callable[[], bool] =
     await lbsync.until(lambda: is_quiet() and condition(), "the target pools to settle", limit)
 
 
+async def _marking(world: World, lbsync: Lbsync) -> dict:
+    """A new install marks every Node against scale-down. That happens once, so it is not idling."""
+    cpu, began = lbsync.cpu_seconds, now()
+    for node in world.nodes():
+        await lbsync.until(functools.partial(_is_marked, world, node), f"{node} to be marked")
+    return {
+        "marking_seconds": round(now() - began, 2),
+        "marking_cpu_seconds": round(lbsync.cpu_seconds - cpu, 2),
+    }
+
+
+def _is_marked(world: World, node: str) -> bool:
+    return DELAY_DELETION in world.cluster.get("nodes", node)["metadata"].get("annotations", {})
+
+
 async def _idle(world: World, lbsync: Lbsync, resync_seconds: float) -> dict:
-    """The resync's timer started before the first term did, so this holds exactly one."""
+    """It lasts one resync period, so that it holds one resync."""
     calls, cpu, began = len(world.compute.calls), lbsync.cpu_seconds, now()
     await asyncio.sleep(resync_seconds)
     await _settled(world, lbsync)

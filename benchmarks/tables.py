@@ -257,8 +257,8 @@ def _daemon_size(name: str) -> Section:
         it = results[name]
         millicores = 1000 * it["idle_cpu_seconds"] / it["idle_seconds"]
         per_write = 1000 * it["change_cpu_seconds"] / it["change_calls"]["writes"]
-        start = f"{it['start_cpu_seconds']:.1f} s"
-        yield *_cluster(it), f"{it['peak_mib']:.0f} MiB", f"{millicores:.0f}m", start, f"{per_write:.0f} ms"
+        once = (f"{it[key]:.1f} s" for key in ("start_cpu_seconds", "marking_cpu_seconds"))
+        yield *_cluster(it), f"{it['peak_mib']:.0f} MiB", f"{millicores:.0f}m", *once, f"{per_write:.0f} ms"
 
     return rows
 
@@ -315,7 +315,14 @@ TABLES: dict[str, tuple[Row, list[Section]]] = {
     "trial": TRIAL,
     "scale": (TARGETS, [_largest, _other_services, _tenfold, _churn]),
     "daemon-sizing": (
-        (*_CLUSTER, "Peak memory", "CPU while idle", "CPU to start", "CPU a write"),
+        (
+            *_CLUSTER,
+            "Peak memory",
+            "CPU while idle",
+            "CPU to start",
+            "CPU to mark all Nodes, once",
+            "CPU a write",
+        ),
         [*map(_daemon_size, ("daemon", "other-services", "tenfold", "largest"))],
     ),
     "webhook-sizing": (
