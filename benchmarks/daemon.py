@@ -139,7 +139,7 @@ async def _marking(world: World, lbsync: Lbsync) -> dict:
 
 
 def _is_marked(world: World, node: str) -> bool:
-    return DELAY_DELETION in world.cluster.get("nodes", node)["metadata"].get("annotations", {})
+    return DELAY_DELETION in world.node(node)["metadata"].get("annotations", {})
 
 
 async def _idle(world: World, lbsync: Lbsync, resync_seconds: float) -> dict:
