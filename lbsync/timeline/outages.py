@@ -52,7 +52,7 @@ def find_outages(runs: Sequence[Run], trust: TrustedViews) -> dict[str, list[Dow
     parts = defaultdict[str, list[Downtime]](list)
     for run, sightings in views:
         trusted = {standby: trust.times(run, standby=standby) for standby in (False, True)}
-        for service, seen, standby in sightings:
+        for service, seen, standby, _ in sightings:
             parts[service] += _within(ends.cut_short(service, seen), trusted[standby])
             for moment in ends.lost_sight(service, seen) if standby else ():
                 rest = ends.cut_short(service, replace(seen, start=moment, began_earlier=True))
@@ -66,11 +66,11 @@ class _Ends:
 
     def __init__(self, sightings: Iterable[Sighting]) -> None:
         self._times = defaultdict[tuple[str, bool], list[float]](list)
-        # Recoveries come first: a deposed leader loses sight of nothing that its successor has seen end.
-        of_leaders = sorted((it for it in sightings if not it.standby), key=lambda it: it.outage.ongoing)
-        for service, outage, _ in of_leaders:
-            if not outage.ongoing or self.cut_short(service, outage).ongoing:
-                bisect.insort(self._times[service, outage.ongoing], outage.end)
+        of_leaders = (it for it in sightings if it.ended_as_leader or not it.standby)
+        # The first recovery ends an outage. A deposed leader's later word on it, of either kind, is stale.
+        for service, outage, *_ in sorted(of_leaders, key=lambda it: (it.outage.ongoing, it.outage.end)):
+            if self.cut_short(service, outage) == outage:
+                self._times[service, outage.ongoing].append(outage.end)
 
     def cut_short(self, service: str, outage: Downtime) -> Downtime:
         """The first leader to see a recovery has its time."""

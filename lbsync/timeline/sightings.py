@@ -37,6 +37,8 @@ class Sighting(NamedTuple):
     service: str
     outage: Downtime
     standby: bool
+    ended_as_leader: bool = False
+    """The process led when it recorded the recovery, though it may have stood by before."""
 
 
 class OneView:
@@ -69,7 +71,7 @@ class OneView:
         if record.state in OUTAGE_STATES:
             self._confirm(service, record.at, record, began_earlier=record.was is None)
         elif service in self._open and record.state != Reachability.UNKNOWN:  # A doubt is no recovery.
-            self._end(service, record.at, ongoing=False)
+            self._end(service, record.at, ongoing=False, as_leader=not self._stands_by(record))
 
     def _note_list(self, record: AuditRecord) -> None:
         """A daemon lists the present outages now and then, which makes up for records that were lost."""
@@ -89,7 +91,7 @@ class OneView:
 
     def _confirm(self, service: str, since: float, record: AuditRecord, *, began_earlier: bool) -> None:
         """The record shows the Service to be down. `since` is the start, unless one is known."""
-        standby = record.standby or self._stood_by
+        standby = self._stands_by(record)
         if (before := self._open.get(service)) and before.standby != standby:
             # Its role has changed since the last confirmation. The time between counts as a standby's.
             since = record.at if before.standby else before.outage.end
@@ -98,6 +100,10 @@ class OneView:
         found = self._open.get(service, new)
         self._open[service] = found._replace(outage=replace(found.outage, end=record.at))
 
-    def _end(self, service: str, at: float, *, ongoing: bool) -> None:
+    def _stands_by(self, record: AuditRecord) -> bool:
+        return record.standby or self._stood_by
+
+    def _end(self, service: str, at: float, *, ongoing: bool, as_leader: bool = False) -> None:
         found = self._open.pop(service)
-        self.sightings.append(found._replace(outage=replace(found.outage, end=at, ongoing=ongoing)))
+        outage = replace(found.outage, end=at, ongoing=ongoing)
+        self.sightings.append(found._replace(outage=outage, ended_as_leader=as_leader))

@@ -120,10 +120,11 @@ def test_the_order_within_a_millisecond_does_not_matter(start, end):
         assert story_of(records).live.lost == Loss(200, 1, is_lower_bound=False)
 
 
+@pytest.mark.parametrize("takeover", [TAKEOVER, TAKEOVER[:1]], ids=["recorded again", "only listed"])
 @pytest.mark.parametrize(
     "last_word", [record("old", 425, "write", outcome="unknown"), daemon("old", 425, "stopped", WEB)]
 )
-def test_a_deposed_leaders_late_record_does_not_reopen_an_outage_that_has_ended(last_word):
+def test_a_deposed_leaders_late_record_does_not_reopen_an_outage_that_has_ended(last_word, takeover):
     lagging = [
         daemon("third", 2, "started", **STANDBY),
         falls("third", 400, **STANDBY),
@@ -131,7 +132,7 @@ def test_a_deposed_leaders_late_record_does_not_reopen_an_outage_that_has_ended(
     ]
     records = [
         *BOTH_SEE_IT,
-        *TAKEOVER,
+        *takeover,
         recovers("new", 420),
         last_word,
         *lagging,
@@ -139,6 +140,21 @@ def test_a_deposed_leaders_late_record_does_not_reopen_an_outage_that_has_ended(
     ]
 
     assert story_of(records).live.lost == Loss(20, 1, is_lower_bound=False)
+
+
+@pytest.mark.parametrize("role", [{}, STANDBY], ids=["as leader", "as standby"])
+def test_a_deposed_leaders_late_recovery_does_not_end_the_next_outage(role):
+    first = [*BOTH_SEE_IT, *TAKEOVER, recovers("new", 420), recovers("old", 432, **role)]
+    second = [falls("new", 430), daemon("new", 440, "stopped", WEB)]
+    standby = [
+        daemon("third", 2, "started", **STANDBY),
+        falls("third", 400, **STANDBY),
+        recovers("third", 421, **STANDBY),
+        falls("third", 430, **STANDBY),
+        recovers("third", 630, **STANDBY),
+    ]
+
+    assert story_of([*first, *second, *standby]).live.lost == Loss(220, 1, is_lower_bound=False)
 
 
 def test_an_outage_that_outlasts_a_whole_install_counts_against_it():
