@@ -28,6 +28,7 @@ class TrustedViews:
 
     def __init__(self, runs: Sequence[Run]) -> None:
         self._led, self._takeovers = led_by(runs), [*takeovers(runs), math.inf]
+        self._own_takeovers = {run.name: set(takeovers([run])) for run in runs}
         trials = witnesses((run for run in runs if run.is_trial), lag=REPLICA_LAG)
         self._of_trials = {run.name: times for run, times in trials}
 
@@ -39,6 +40,10 @@ class TrustedViews:
     def until_takeover(self, moment: float) -> Periods:
         return Periods([(moment, self._takeovers[bisect.bisect_right(self._takeovers, moment)])])
 
+    def took_over_last(self, run: Run, moment: float) -> bool:
+        latest = self._takeovers[bisect.bisect_right(self._takeovers, moment) - 1]
+        return latest in self._own_takeovers[run.name]
+
     def counts(self, record: AuditRecord) -> bool:
         if (witnessed := self._of_trials.get(record.actor.run)) is not None:
             return record.at in witnessed
@@ -48,7 +53,7 @@ class TrustedViews:
 def find_outages(runs: Sequence[Run], trust: TrustedViews) -> dict[str, list[Downtime]]:
     """By Service, the one that was down longest first."""
     views = [(run, OneView(run).sightings) for run in runs]
-    ends = _Ends(each for run, sightings in views if not run.is_trial for each in sightings)
+    ends = _Ends(((run, each) for run, sightings in views if not run.is_trial for each in sightings), trust)
     parts = defaultdict[str, list[Downtime]](list)
     for run, sightings in views:
         trusted = {standby: trust.times(run, standby=standby) for standby in (False, True)}
@@ -64,12 +69,15 @@ def find_outages(runs: Sequence[Run], trust: TrustedViews) -> dict[str, list[Dow
 class _Ends:
     """When a leader saw each Service recover, and when one lost sight of its outage."""
 
-    def __init__(self, sightings: Iterable[Sighting]) -> None:
+    def __init__(self, sightings: Iterable[tuple[Run, Sighting]], trust: TrustedViews) -> None:
         self._times = defaultdict[tuple[str, bool], list[float]](list)
-        of_leaders = (it for it in sightings if it.ended_as_leader or not it.standby)
-        # The first recovery ends an outage. A deposed leader's later word on it, of either kind, is stale.
-        for service, outage, *_ in sorted(of_leaders, key=lambda it: (it.outage.ongoing, it.outage.end)):
-            if self.cut_short(service, outage) == outage:
+        of_leaders = [(run, it) for run, it in sightings if it.ended_as_leader or not it.standby]
+        of_leaders.sort(key=lambda pair: (pair[1].outage.ongoing, pair[1].outage.end))
+        # After an outage's first recovery any word on it is stale, except a recovery that the present leader
+        # records: that leader may have missed the gap between two outages.
+        for run, (service, outage, _, ended_as_leader) in of_leaders:
+            is_current = ended_as_leader and trust.took_over_last(run, outage.end)
+            if is_current or self.cut_short(service, outage) == outage:
                 self._times[service, outage.ongoing].append(outage.end)
 
     def cut_short(self, service: str, outage: Downtime) -> Downtime:

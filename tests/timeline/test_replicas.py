@@ -157,6 +157,38 @@ def test_a_deposed_leaders_late_recovery_does_not_end_the_next_outage(role):
     assert story_of([*first, *second, *standby]).live.lost == Loss(220, 1, is_lower_bound=False)
 
 
+def test_a_leader_that_missed_the_gap_between_two_repairs_still_ends_the_second_outage():
+    repairs = [
+        falls("first", 405, was=None),
+        recovers("first", 420),
+        falls("second", 440, was=None),
+        record("second", 445, "write", outcome="failed"),
+    ]
+    records = [
+        *BOTH_SEE_IT,
+        *(it | {"actor": it["actor"] | {"command": "repair"}} for it in repairs),
+        daemon("old", 600, "running", WEB),
+        daemon("new", 601, "running", WEB, **STANDBY),
+        recovers("old", 630),
+        recovers("new", 685, **STANDBY),
+        daemon("old", 900, "running"),
+    ]
+
+    assert story_of(records).live.lost == Loss(210, 1, is_lower_bound=True)
+
+
+def test_a_successor_that_missed_the_gap_between_two_outages_still_ends_the_second():
+    deposed = [recovers("old", 420), falls("old", 425), daemon("old", 450, "stopped", WEB)]
+    successor = [daemon("new", 440, "running", WEB), recovers("new", 441), daemon("new", 740, "running")]
+    lagging = [
+        daemon("third", 2, "started", **STANDBY),
+        falls("third", 400, **STANDBY),
+        recovers("third", 500, **STANDBY),
+    ]
+
+    assert story_of([*BOTH_SEE_IT, *deposed, *successor, *lagging]).live.lost == Loss(36, 1, False)
+
+
 def test_an_outage_that_outlasts_a_whole_install_counts_against_it():
     records = [
         daemon("before", 0, "started", **TRIAL),
