@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import gc
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -18,7 +17,7 @@ from lbsync.kube.client import Kube, NoCluster, retry
 from lbsync.state.clients import Clients
 from lbsync.telemetry import metrics
 from lbsync.telemetry import server as telemetry
-from lbsync.util import tasks
+from lbsync.util import garbage, tasks
 from lbsync.util.backoff import Backoff
 from lbsync.util.wording import span
 from lbsync.webhook import server
@@ -87,7 +86,7 @@ async def run_webhook(
             refreshers.append(token)
         await _first_refresh(refreshers, options.start_within)
 
-        gc.freeze()  # Else a full collection walks the libraries' objects, and every review waits for it.
+        garbage.keep_pauses_short()
         admission = Admission(clients, policy)
         evictions = Evictions(clients, options.lease_namespace) if holds else None
         await enter(server.serve(options.address, tls.context, admission, registry, token, evictions))
