@@ -160,7 +160,7 @@ def orphans_in_use(references: list[Reference]) -> str:
 
 
 def _names(references: list[Reference]) -> str:
-    return summarize_names([reference.load_balancer.label for reference in references])
+    return summarize_names({reference.load_balancer.label for reference in references})
 
 
 def backend_services_of_others(blocking: list[Reference]) -> str:

@@ -23,6 +23,7 @@ async def test_the_demo_shows_a_held_upgrade_a_repair_and_a_safe_swap_whatever_t
         'Node pool "blue" is still in 12 target pools',
         "1 Ingress backend (platform/",
         "internal NEG load balancer",
+        ". platform/external-neg and platform/internal-neg would be left with no node",
         "$ lbsync drain blue",
         'Node pool "blue" is deleted.\n12 of 12 Services',
         "So are 4 of the 4 on backend services",
